@@ -1,0 +1,1 @@
+"""The `ablate` command: it parses and calls."""

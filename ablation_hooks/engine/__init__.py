@@ -1,0 +1,1 @@
+"""The sweep: load a model, plan the work, fork each example into its conditions, store the scores."""

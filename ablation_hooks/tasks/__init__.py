@@ -1,0 +1,1 @@
+"""Task definitions (YAML) and their examples."""
