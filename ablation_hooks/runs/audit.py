@@ -1,0 +1,66 @@
+"""How often the screen skipped a pair whose prediction would have changed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pandas as pd
+from scipy.special import betaincinv
+
+from ablation_hooks.hooks.heads import BASELINE
+
+TOLERATED_MISS_RATE = 0.002
+"""About a tenth of the rate at which one head flips a prediction. Above it, misses could distort the effects."""
+
+NEEDED = ["item", "condition", "prediction", "exact", "inclusion_probability"]
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Counts of (example, condition) pairs under the screen, and the share of them whose prediction is wrong."""
+
+    pairs: int
+    estimated: int
+    audited: int
+    missed: int
+
+    @property
+    def miss_rate(self) -> float:
+        return self.missed / max(self.audited, 1) * self.estimated / self.pairs
+
+    @property
+    def upper_bound(self) -> float:
+        """One-sided 95% (Clopper-Pearson)."""
+        caught = self.audited - self.missed
+        among_estimated = float(betaincinv(self.missed + 1, caught, 0.95)) if caught else 1.0
+        return among_estimated * self.estimated / self.pairs
+
+    @property
+    def warning(self) -> str | None:
+        """What to tell the user when the bound is too high."""
+        if self.upper_bound <= TOLERATED_MISS_RATE:
+            return None
+        bound = f"up to {self.upper_bound:.2%} of the predictions may be wrong"
+        if self.missed:
+            return (
+                f"The screen misses flips on this model ({self.missed} in {self.audited:,} audited pairs): {bound}. "
+                "Run the same command with --mode exact."
+            )
+        return (
+            f"The audit found no miss, but {self.audited:,} pairs are too few to vouch for the screen: {bound}. "
+            "Use more examples, or run the same command with --mode exact."
+        )
+
+
+def audit(pieces: Iterable[pd.DataFrame]) -> Audit | None:
+    """Each piece holds whole examples of one language. None when no row is estimated."""
+    pairs = estimated = audited = missed = 0
+    for rows in pieces:
+        screened = rows["condition"].isin(rows.loc[rows["inclusion_probability"] < 1, "condition"].unique())
+        sampled = rows[rows["exact"] & (rows["inclusion_probability"] < 1)]
+        # A skipped pair keeps the baseline's prediction, so a miss is an audited pair that did not.
+        baseline = rows[rows["condition"] == BASELINE].set_index("item")["prediction"].reindex(sampled["item"])
+        pairs += int(screened.sum())
+        estimated += int((~rows["exact"]).sum())
+        audited += len(sampled)
+        missed += int((sampled["prediction"].to_numpy() != baseline.to_numpy()).sum())
+    return Audit(pairs, estimated, audited, missed) if estimated else None

@@ -1,0 +1,87 @@
+"""`run.json`: what a run was made from, and whether another command may add to it."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.runs.files import write_atomically
+
+FORMAT = 1
+FILE_NAME = "run.json"
+
+Manifest = dict[str, Any]
+"""
+format        FORMAT
+settings      the latest command's options: model, task, data, split, seed, max_length, hook, mode, dtype, ...
+model         name, base (the checkpoint under an adapter), architecture
+precision     "fp32" or "bf16", as really used
+labels        the task's label names
+label_order   the same names, in the order of the model's outputs
+parallel      whether an item is the same example in every language
+heads         {"L0": [0, 1, ...], ...}
+languages     {code: {name, family, branch, script, examples}}; `examples` is the size of the split
+plan          what the latest command asked for: examples {code: n}, conditions [name, ...]
+unit_size     examples in a unit
+fingerprints  weights, tokenizer, hook, data {code: ...}
+versions      {library: version}
+"""
+
+# Paths and names may change, since the fingerprints vouch for what they point to.
+_FIXED_SETTINGS = ("task", "split", "seed", "max_length", "hook")
+_FINGERPRINTS = {"weights": "the model's weights", "tokenizer": "the tokenizer", "hook": "the hook's code"}
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        found = f"holds no {FILE_NAME}" if folder.is_dir() else "is not a folder"
+        raise UserError(f"{folder} {found}. Name the --out folder of an `ablate run`.")
+    try:
+        manifest = json.loads(path.read_bytes())
+        version = int(manifest["format"])
+    except (ValueError, TypeError, KeyError) as error:
+        raise UserError(f"{path} is not a run's manifest ({error!r}). Restore it, or use another folder.") from error
+    if version > FORMAT:
+        raise UserError(f"{folder} has format {version}; this release reads up to {FORMAT}. Upgrade ablation-hooks.")
+    return manifest
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_atomically(folder / FILE_NAME, json.dumps(manifest, indent=1, ensure_ascii=False).encode() + b"\n")
+
+
+def extended(folder: Path, stored: Manifest, wanted: Manifest) -> Manifest:
+    """The manifest of `folder` once `wanted` is added to it. Refuses results that could not be compared."""
+    if differences := list(_differences(stored, wanted)):
+        raise UserError(
+            f"{folder} holds a run that differs in {'; '.join(differences)}. "
+            "Repeat its settings, or choose another --out."
+        )
+    data = stored["fingerprints"]["data"] | wanted["fingerprints"]["data"]
+    return wanted | {
+        "languages": stored["languages"] | wanted["languages"],
+        "unit_size": stored["unit_size"],
+        "fingerprints": wanted["fingerprints"] | {"data": data},
+    }
+
+
+def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
+    def changed(what: str, old: object, new: object) -> Iterator[str]:
+        if old != new:
+            yield f"{what} ({old} there, {new} now)"
+
+    was, now = stored["settings"], wanted["settings"]
+    for name in _FIXED_SETTINGS:
+        yield from changed(f"--{name.replace('_', '-')}", was[name], now[name])
+    yield from changed("--label-order", ",".join(stored["label_order"]), ",".join(wanted["label_order"]))
+    yield from changed("the precision, --dtype", stored["precision"], wanted["precision"])
+    old, new = stored["fingerprints"], wanted["fingerprints"]
+    for name, what in _FINGERPRINTS.items():
+        if old[name] != new[name] and (name != "hook" or was["hook"] == now["hook"]):
+            yield what
+    if (was["task"], was["split"]) == (now["task"], now["split"]):
+        other_data = [code for code, digest in new["data"].items() if old["data"].get(code, digest) != digest]
+        if other_data:
+            yield f"the data of {', '.join(other_data)}"

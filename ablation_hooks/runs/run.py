@@ -1,0 +1,87 @@
+"""Reading a run folder."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ablation_hooks.hooks.errors import UserError, unknown
+from ablation_hooks.hooks.heads import condition_order
+from ablation_hooks.runs import audit, summary
+from ablation_hooks.runs.manifest import Manifest, read_manifest
+from ablation_hooks.runs.units import read_units, unit_paths
+
+GROUPINGS = ("family", "branch", "script")
+_EXAMPLES_AT_ONCE = 600
+
+
+@dataclass(frozen=True)
+class Run:
+    """A sweep's results, finished or not, read from its folder when asked for."""
+
+    path: Path
+    manifest: Manifest = field(repr=False)
+
+    @property
+    def languages(self) -> list[str]:
+        """The languages that have results."""
+        return [language for language in self.manifest["languages"] if unit_paths(self.path, language)]
+
+    def examples(self, language: str | None = None) -> pd.DataFrame:
+        """One row for each language, item and condition. Name a language to hold less in memory."""
+        languages = self.languages
+        if not languages:
+            raise UserError(f"{self.path} holds no results yet. Run the same `ablate run` again to go on.")
+        if language is not None and language not in languages:
+            raise unknown("language", language, languages)
+        chosen = languages if language is None else [language]
+        rows = read_units([path for code in chosen for path in unit_paths(self.path, code)])
+        # The same categories in every language, and in `label` and `prediction`, so that they can be compared.
+        for column, names in {
+            "language": languages,
+            "condition": sorted(rows["condition"].cat.categories, key=condition_order),
+            "label": self.manifest["labels"],
+            "prediction": self.manifest["labels"],
+        }.items():
+            rows[column] = rows[column].cat.set_categories(names)
+        language_codes = rows["language"].cat.codes.to_numpy()
+        rows["parallel"] = self.manifest["parallel"]
+        for grouping in GROUPINGS:
+            groups = pd.Categorical([self.manifest["languages"][code].get(grouping) for code in languages])
+            rows[grouping] = groups.take(language_codes)
+        order = np.lexsort((rows["condition"].cat.codes, rows["item"], language_codes))
+        return rows.take(order).reset_index(drop=True)
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each language (and "all", which pools them) and condition. A delta is ablated minus baseline."""
+        return summary.summarize(self._pieces(summary.NEEDED))
+
+    def audit(self) -> audit.Audit | None:
+        """The screen's miss rate; None when every row is exact."""
+        return audit.audit(self._pieces(audit.NEEDED))
+
+    def progress(self) -> tuple[int, int]:
+        """The rows done, and the rows that the latest command asked for."""
+        plan = self.manifest["plan"]
+        counts = {language: pd.Series(0, index=plan["conditions"]) for language in plan["examples"]}
+        for rows in self._pieces(["language", "condition", "exact"]):
+            if (language := rows["language"].iloc[0]) in counts:
+                finished = rows[rows["exact"]] if self.manifest["settings"]["mode"] == "exact" else rows
+                counts[language] += finished["condition"].value_counts().reindex(plan["conditions"], fill_value=0)
+        done = sum(int(counts[language].clip(upper=n).sum()) for language, n in plan["examples"].items())
+        return done, sum(plan["examples"].values()) * len(plan["conditions"])
+
+    def _pieces(self, columns: list[str]) -> Iterator[pd.DataFrame]:
+        step = max(1, _EXAMPLES_AT_ONCE // self.manifest["unit_size"])
+        for language in self.manifest["languages"]:
+            paths = unit_paths(self.path, language)
+            for start in range(0, len(paths), step):
+                yield read_units(paths[start : start + step], columns)
+
+
+def load_run(path: str | PathLike[str]) -> Run:
+    """Open the `--out` folder of a sweep."""
+    return Run(Path(path), read_manifest(Path(path)))

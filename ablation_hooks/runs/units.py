@@ -1,0 +1,58 @@
+"""A unit's Parquet file: a few examples of one language, one row for each example and condition.
+
+A unit that gains conditions or examples is replaced whole, so no row can exist twice.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ablation_hooks.hooks.errors import UserError, first_line
+from ablation_hooks.runs.files import write_atomically
+
+_NAME = pa.dictionary(pa.int32(), pa.string())
+_TYPES = {
+    "language": _NAME,
+    "item": pa.int32(),
+    "cluster": pa.int32(),
+    "condition": _NAME,
+    "label": _NAME,
+    "prediction": _NAME,
+    "exact": pa.bool_(),
+}
+
+
+class DamagedUnit(UserError):
+    """A unit that cannot be read. The sweep computes it again."""
+
+
+def unit_path(folder: Path, language: str, number: int) -> Path:
+    return folder / "units" / language / f"{number:06d}.parquet"
+
+
+def unit_paths(folder: Path, language: str) -> list[Path]:
+    return sorted((folder / "units" / language).glob("[0-9]*.parquet"))
+
+
+def write_unit(path: Path, rows: pd.DataFrame) -> None:
+    columns = {name: pa.array(rows[name]).cast(_TYPES.get(name, pa.float32())) for name in rows.columns}
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), sink, compression="zstd", write_page_checksum=True)
+    write_atomically(path, sink.getvalue().to_pybytes())
+
+
+def read_units(paths: Sequence[Path], columns: list[str] | None = None) -> pd.DataFrame:
+    return pa.concat_tables(_read(path, columns) for path in paths).to_pandas()
+
+
+def _read(path: Path, columns: list[str] | None) -> pa.Table:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            return file.read(columns, use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise DamagedUnit(
+            f"{path} is damaged ({first_line(error)}). Run the same `ablate run` again: it computes only that unit."
+        ) from error
