@@ -1,0 +1,1 @@
+"""Statistics of a run, or of anyone's table of scores. Returns DataFrames, prints nothing and needs no torch."""

@@ -1,0 +1,170 @@
+"""What `analyze` returns for one run. Each table is computed when first read; `columns.py` explains its columns.
+
+A table that cannot be given is empty, with its columns in place, and `why_absent` gives the reason as a sentence.
+"""
+
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
+
+import pandas as pd
+
+from ablation_hooks.analysis import agreement, anova, baselines, best_heads, effects, families, kinds, pairs, variance
+from ablation_hooks.analysis.groups import Groupings
+from ablation_hooks.analysis.measures import available_measures
+from ablation_hooks.analysis.profiles import Profiles, language_profiles
+from ablation_hooks.analysis.reliability import Reliability, split_half
+from ablation_hooks.analysis.scores import Scores
+from ablation_hooks.analysis.sections import Absent, Sections
+from ablation_hooks.analysis.settings import Settings
+from ablation_hooks.analysis.undecided import undecided_table
+from ablation_hooks.hooks.heads import GRIDS
+
+
+class Analysis(Sections):
+    """The statistics of one run."""
+
+    TABLES = (
+        "baselines",
+        "effects",
+        "undecided",
+        "agreement",
+        "agreement_statistics",
+        "pairs",
+        "families",
+        "anova",
+        "variance",
+        "kinds",
+        "best_heads",
+        "left_out",
+    )
+
+    def __init__(self, scores: Scores, groupings: Groupings, settings: Settings, notes: list[str]) -> None:
+        super().__init__()
+        self._scores = scores
+        self.name: str = scores.name
+        self.settings = settings
+        """`measure`, `margins`, `include_chance`, `reference` and `seed`."""
+        self.manifest: dict[str, Any] | None = scores.manifest
+        """run.json; None for a table."""
+        self.progress: tuple[int, int] | None = scores.progress
+        """Rows done and rows planned; None for a table."""
+        self.audit = scores.audit
+        """The screen's miss rate and its upper bound; None unless some rows are estimates."""
+        self.languages: list[str] = list(scores.languages)
+        self.parallel: bool = scores.parallel
+        self.measures: list[str] = available_measures(scores)
+        """The measures in `effects`. The comparisons of languages use `settings.measure`."""
+        self.grids: list[str] = [grid for grid in GRIDS if len(scores.columns(grid))]
+        """The grids in the run. The first is the one to put in a headline."""
+        self.groupings = groupings
+        """Grouping, then language, to group."""
+        self.notes = notes
+        """Sentences that belong beside the results: what was assumed, and what is approximate."""
+        self._profiles = cache(self._grid_profiles)
+        self._reliability = cache(self._grid_reliability)
+
+    def __repr__(self) -> str:
+        return f"<Analysis of {self.name!r}, with the tables {', '.join(self.TABLES)}>"
+
+    @cached_property
+    def baselines(self) -> pd.DataFrame:
+        """The model with no head ablated, per language and overall."""
+        return self._table("baselines", lambda: baselines.baseline_table(self._scores))
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        """Each condition's effect on each measure, per language and overall, with a verdict."""
+        return self._table("effects", lambda: effects.effect_table(self._scores, self.settings))
+
+    @cached_property
+    def undecided(self) -> pd.DataFrame:
+        """How many effects are undecided, and how many items would settle most of them."""
+        return self._table("undecided", lambda: undecided_table(self.effects, self._scores, self.settings))
+
+    @cached_property
+    def agreement(self) -> pd.DataFrame:
+        """Do languages rank the heads alike? One row for each grid."""
+        return self._per_grid("agreement", lambda grid: agreement.agreement_table(self._reliability(grid)))
+
+    @cached_property
+    def agreement_statistics(self) -> pd.DataFrame:
+        """The same question by other statistics."""
+        return self._per_grid("agreement_statistics", lambda grid: pairs.statistic_table(self._reliability(grid)))
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """Agreement for each pair of languages, in clustered order."""
+        return self._per_grid("pairs", lambda grid: pairs.pair_table(self._reliability(grid)))
+
+    @cached_property
+    def families(self) -> pd.DataFrame:
+        """Do related languages agree more? One row for each grid and grouping."""
+        accuracy = self.baselines.set_index("language")["accuracy"].to_dict()
+        return self._per_grouping(
+            "families", lambda grid, groups: families.family_table(self._reliability(grid), groups, accuracy)
+        )
+
+    @cached_property
+    def anova(self) -> pd.DataFrame:
+        """Does the effect depend on the layer, the group, or both?"""
+        return self._per_grouping("anova", lambda grid, groups: anova.anova_table(self._reliability(grid), groups))
+
+    @cached_property
+    def variance(self) -> pd.DataFrame:
+        """The shares of the variance among heads that are universal, of a group, of a language, and noise."""
+        return self._per_grid("variance", lambda grid: variance.variance_table(self._reliability(grid), self.groupings))
+
+    @cached_property
+    def kinds(self) -> pd.DataFrame:
+        """Whether each head is universal, specific to a group or a language, dispensable or undecided."""
+        return self._per_grid(
+            "kinds", lambda grid: kinds.kind_table(self._profiles(grid), self._scores, self.groupings, self.effects)
+        )
+
+    @cached_property
+    def best_heads(self) -> pd.DataFrame:
+        """Is one head enough for a layer?"""
+        return self._table("best_heads", lambda: best_heads.best_head_table(self._scores, self.effects, self.settings))
+
+    @cached_property
+    def left_out(self) -> pd.DataFrame:
+        """The languages that a comparison of languages goes without, and why. Empty if there are none."""
+        return self._per_grid("left_out", self._left_out)
+
+    def _left_out(self, grid: str) -> pd.DataFrame:
+        rows = [(name, "all comparisons", reason) for name, reason in self._profiles(grid).left_out.items()]
+        reliability = self._reliability(grid)
+        for name, usable in zip(reliability.profiles.languages, reliability.usable, strict=True):
+            if not usable:
+                rows.append((name, "families, anova and variance", "its noise ceiling is near zero"))
+            rows += [
+                (name, f"families and anova by {grouping}", f"it has no {grouping}")
+                for grouping, groups in self.groupings.items()
+                if name not in groups
+            ]
+        return pd.DataFrame(rows, columns=["language", "sections", "reason"])
+
+    @property
+    def _at_chance(self) -> list[str]:
+        """The languages to leave out of comparisons."""
+        return [] if self.settings.include_chance else list(self.baselines.language[self.baselines.at_chance])
+
+    def _grid_profiles(self, grid: str) -> Profiles:
+        return language_profiles(self._scores, grid, self.settings, self._at_chance)
+
+    def _grid_reliability(self, grid: str) -> Reliability:
+        return split_half(self._profiles(grid))
+
+    def _per_grid(self, table: str, compute: Callable[[str], pd.DataFrame]) -> pd.DataFrame:
+        return self._parts(table, [{"grid": grid} for grid in self.grids or GRIDS[:1]], compute)
+
+    def _per_grouping(self, table: str, compute: Callable[[str, dict[str, str]], pd.DataFrame]) -> pd.DataFrame:
+        def part(grid: str, grouping: str) -> pd.DataFrame:
+            self._profiles(grid)  # Its reasons to be absent come first.
+            if not self.groupings:
+                raise Absent("The languages have no groups. Give a file of groups with --groups, or `groups=`.")
+            return compute(grid, self.groupings[grouping])
+
+        grids, groupings = self.grids or GRIDS[:1], list(self.groupings) or [""]
+        return self._parts(table, [{"grid": grid, "grouping": name} for grid in grids for name in groupings], part)
