@@ -4,13 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ablation_hooks.analysis.pipeline import analyze as analyze
+    from ablation_hooks.engine.driver import sweep as sweep
+    from ablation_hooks.hooks.ablation import ablate as ablate
+    from ablation_hooks.hooks.calling import Site as Site
     from ablation_hooks.hooks.errors import UserError as UserError
+    from ablation_hooks.hooks.registry import register_hook as register_hook
+    from ablation_hooks.runs.run import Run as Run
     from ablation_hooks.runs.run import load_run as load_run
 
 # Imported on first use: `ablate --help` and the analysis must not wait for torch.
 _HOMES = {
+    "Run": "runs.run",
+    "Site": "hooks.calling",
     "UserError": "hooks.errors",
+    "ablate": "hooks.ablation",
+    "analyze": "analysis.pipeline",
     "load_run": "runs.run",
+    "register_hook": "hooks.registry",
+    "sweep": "engine.driver",
 }
 __all__ = list(_HOMES)
 

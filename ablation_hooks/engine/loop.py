@@ -1,0 +1,27 @@
+"""The reference: the model's own forward pass, once for each example and condition."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ablation_hooks.engine.examples import Example, Intervention
+from ablation_hooks.hooks.heads import Condition, Layer
+from ablation_hooks.hooks.sites import editing, unwrapped
+
+
+@torch.no_grad()
+def looped_logits(
+    model: nn.Module, example: Example, conditions: Sequence[Condition], intervention: Intervention
+) -> Tensor:
+    """`[condition, label]`."""
+    inputs = example.on(unwrapped(model).device)
+
+    def logits(condition: Condition) -> Tensor:
+        def edit(z: Tensor, layer: Layer) -> Tensor:
+            return intervention.apply(z[0], layer, example, condition.heads[layer])[None]
+
+        with editing(model, condition.heads, edit):
+            return model(**inputs).logits
+
+    return torch.cat([logits(condition) for condition in conditions])

@@ -1,0 +1,58 @@
+"""`with ablate(model, heads)`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+from ablation_hooks.hooks.calling import Site, batch_seeds, prepare_hook, replacement, with_heads_replaced
+from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.heads import Layer, resolve_condition
+from ablation_hooks.hooks.registry import find_hook
+from ablation_hooks.hooks.sites import editing, layout_of, watching_inputs
+
+
+@contextmanager
+def ablate(
+    model: nn.Module,
+    heads: str | Iterable[str],
+    hook: str = "zero",
+    *,
+    reference: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None = None,
+    seed: int = 0,
+) -> Iterator[None]:
+    """Inside the block, the named heads (`["L3H10", "L4H2"]`, `"L3"`, `"L3-only-H10"`) put out what `hook` says.
+
+    A hook that needs statistics, such as `mean` or `resample`, takes them from `reference`: a tokenized batch, or
+    several. Blocks nest; on one head, the inner hook is applied to the outer one's result.
+    """
+    layout = layout_of(model)
+    condition = resolve_condition(heads, layout)
+    chosen = find_hook(hook)
+    if chosen.prepare is not None and reference is None:
+        raise UserError(
+            f"The hook {hook!r} needs examples to take its statistics from. "
+            'Pass reference=tokenizer(texts, padding=True, return_tensors="pt").'
+        )
+    batches = [reference] if isinstance(reference, Mapping) else reference or []
+    prepared = {
+        layer: {name: value.to(next(model.parameters()).device) for name, value in values.items()}
+        for layer, values in prepare_hook(chosen, model, condition.heads, batches, seed).items()
+    }
+
+    def edit(z: Tensor, layer: Layer) -> Tensor:
+        site = Site(
+            stack=layer.stack,
+            layer=layer.number,
+            heads=tuple(layout[layer]),
+            mask=inputs.mask(z),
+            language=None,
+            items=None,
+            prepared=prepared.get(layer, {}),
+            _seeds=lambda: batch_seeds(seed, inputs, z),
+        )
+        return with_heads_replaced(z, replacement(chosen, z, site), site.heads, condition.heads[layer])
+
+    with watching_inputs(model) as inputs, editing(model, condition.heads, edit):
+        yield

@@ -1,0 +1,121 @@
+"""What a hook is told, and how it and its `prepare` step are called."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from ablation_hooks.hooks.digests import seed_of, tensor_digest
+from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.heads import Layer
+from ablation_hooks.hooks.registry import Hook
+from ablation_hooks.hooks.sites import Inputs, editing, evaluating, layout_of, unwrapped, watching_inputs
+
+Prepared = Mapping[Layer, Mapping[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a hook is being called, and on what."""
+
+    stack: str
+    """Empty, unless the model is an encoder-decoder."""
+    layer: int
+    heads: tuple[int, ...]
+    """The numbers of the heads along `z`'s head axis: all of the layer's."""
+    mask: Tensor
+    """`[batch, position]`, false at padding."""
+    language: str | None
+    """None outside a sweep."""
+    items: tuple[int, ...] | None
+    """Each row's item. None outside a sweep."""
+    prepared: Mapping[str, Tensor]
+    """What the hook's `prepare` step returned for this layer."""
+    _seeds: Callable[[], Sequence[int]] = field(repr=False)
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        """One for each row, from the run's seed and the row's tokens: the same in every layer, batch and process."""
+        return tuple(self._seeds())
+
+
+def example_seed(seed: int, tokens: Tensor) -> int:
+    return seed_of(seed, tensor_digest(tokens))
+
+
+def batch_seeds(seed: int, inputs: Inputs, z: Tensor) -> list[int]:
+    if inputs.tokens is None:
+        raise UserError("site.seeds needs the model's input: call the whole model, not one of its layers.")
+    return [example_seed(seed, row[kept]) for row, kept in zip(inputs.tokens.cpu(), inputs.mask(z).cpu(), strict=True)]
+
+
+def replacement(hook: Hook, z: Tensor, site: Site) -> Tensor:
+    """The hook's output for all the heads. It gets a copy, which it may change in place."""
+    result = hook.function(z.clone(), site)
+    if not isinstance(result, Tensor) or result.shape != z.shape:
+        got = f"the shape {list(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
+        raise UserError(
+            f"The hook {hook.name!r} ({hook.file}) returned {got}. "
+            f"It must return a tensor shaped like z, {list(z.shape)}."
+        )
+    return result.to(z)
+
+
+def with_heads_replaced(z: Tensor, replaced: Tensor, heads: Sequence[int], ablated: Sequence[int]) -> Tensor:
+    chosen = torch.tensor([head in ablated for head in heads]).to(z.device, non_blocking=True)
+    return torch.where(chosen[:, None], replaced, z)
+
+
+def prepare_hook(
+    hook: Hook,
+    model: nn.Module,
+    layers: Iterable[Layer],
+    batches: Iterable[Mapping[str, Any]],
+    seed: int,
+    language: str | None = None,
+    items: tuple[int, ...] | None = None,
+) -> Prepared:
+    """Run the model on the reference batches, and hand each layer's `z` on all of them to the `prepare` step."""
+    if hook.prepare is None:
+        return {}
+    outputs, seeds = _record(model, list(layers), batches, seed)
+    layout = layout_of(model)
+    prepared = {}
+    for layer, rows in outputs.items():
+        z = pad_sequence(rows, batch_first=True)
+        mask = pad_sequence([row.new_ones(len(row), dtype=torch.bool) for row in rows], batch_first=True)
+        site = Site(layer.stack, layer.number, tuple(layout[layer]), mask, language, items, {}, lambda: seeds)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed_of(seed, language, str(layer)))
+            result = hook.prepare(z, site)
+        if not isinstance(result, Mapping) or not all(isinstance(value, Tensor) for value in result.values()):
+            raise UserError(f"The prepare step of the hook {hook.name!r} ({hook.file}) must return a dict of tensors.")
+        prepared[layer] = {name: value.clone(memory_format=torch.contiguous_format) for name, value in result.items()}
+    return prepared
+
+
+def _record(
+    model: nn.Module, layers: list[Layer], batches: Iterable[Mapping[str, Any]], seed: int
+) -> tuple[dict[Layer, list[Tensor]], list[int]]:
+    """Each example's `z` without its padding, on the CPU, and its seed."""
+    outputs: dict[Layer, list[Tensor]] = {layer: [] for layer in layers}
+    seeds: list[int] = []
+
+    def keep(z: Tensor, layer: Layer) -> Tensor:
+        outputs[layer] += [row[kept].float().cpu() for row, kept in zip(z, inputs.mask(z), strict=True)]
+        if layer == layers[0]:
+            seeds.extend(batch_seeds(seed, inputs, z))
+        return z
+
+    device = unwrapped(model).device
+    with torch.no_grad(), evaluating(model), watching_inputs(model) as inputs, editing(model, layers, keep):
+        for batch in batches:
+            if not isinstance(batch, Mapping) or not isinstance(batch.get("input_ids"), Tensor):
+                raise UserError('Give `reference` as tokenizer(texts, padding=True, return_tensors="pt"), or a list.')
+            model(**{name: value.to(device) for name, value in batch.items()})
+    if layers and not seeds:
+        raise UserError("`reference` holds no example. Give it a tokenized batch.")
+    return outputs, seeds
