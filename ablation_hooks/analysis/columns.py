@@ -47,6 +47,7 @@ COLUMNS: dict[str, dict[str, str]] = {
         "head": "the head's number; -1 where the condition names no one head",
         "n": "rows",
         "estimate": "the change in the measure",
+        "standard_error": "clustered; a plain ±2 of it is too narrow for rare flips (may be missing)",
         **_INTERVAL,
         "p": "two-sided, against no change; none for sensitivity (may be missing)",
         "q": "Benjamini-Hochberg within the grid and measure, `all` apart (may be missing)",

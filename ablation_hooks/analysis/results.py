@@ -61,6 +61,7 @@ class Analysis(Sections):
         """Grouping, then language, to group."""
         self.notes = notes
         """Sentences that belong beside the results: what was assumed, and what is approximate."""
+        self._skipped: dict[str, dict[str, str]] = {}
         self._profiles = cache(self._grid_profiles)
         self._reliability = cache(self._grid_reliability)
 
@@ -80,7 +81,7 @@ class Analysis(Sections):
     @cached_property
     def undecided(self) -> pd.DataFrame:
         """How many effects are undecided, and how many items would settle most of them."""
-        return self._table("undecided", lambda: undecided_table(self.effects, self._scores, self.settings))
+        return self._table("undecided", lambda: undecided_table(self.effects, self.baselines, self.settings))
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
@@ -119,7 +120,7 @@ class Analysis(Sections):
     def kinds(self) -> pd.DataFrame:
         """Whether each head is universal, specific to a group or a language, dispensable or undecided."""
         return self._per_grid(
-            "kinds", lambda grid: kinds.kind_table(self._profiles(grid), self._scores, self.groupings, self.effects)
+            "kinds", lambda grid: kinds.kind_table(self._profiles(grid), self.groupings, self.effects)
         )
 
     @cached_property
@@ -133,8 +134,8 @@ class Analysis(Sections):
         return self._per_grid("left_out", self._left_out)
 
     def _left_out(self, grid: str) -> pd.DataFrame:
-        rows = [(name, "all comparisons", reason) for name, reason in self._profiles(grid).left_out.items()]
         reliability = self._reliability(grid)
+        rows = [(name, "all comparisons", reason) for name, reason in self._skipped[grid].items()]
         for name, usable in zip(reliability.profiles.languages, reliability.usable, strict=True):
             if not usable:
                 rows.append((name, "families, anova and variance", "its noise ceiling is near zero"))
@@ -151,7 +152,8 @@ class Analysis(Sections):
         return [] if self.settings.include_chance else list(self.baselines.language[self.baselines.at_chance])
 
     def _grid_profiles(self, grid: str) -> Profiles:
-        return language_profiles(self._scores, grid, self.settings, self._at_chance)
+        self._skipped[grid] = {}
+        return language_profiles(self._scores, grid, self.settings, self._at_chance, self._skipped[grid])
 
     def _grid_reliability(self, grid: str) -> Reliability:
         return split_half(self._profiles(grid))

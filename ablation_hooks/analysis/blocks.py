@@ -1,0 +1,162 @@
+"""One language's rows, checked and laid out as items by conditions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ablation_hooks.analysis import cells
+from ablation_hooks.analysis.files import column_key
+from ablation_hooks.analysis.scores import Block
+from ablation_hooks.analysis.temperature import calibrated_logprob
+from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.heads import BASELINE, condition_order, parse_term
+
+_ROUNDING = 1e-4
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where each row goes."""
+
+    rows: pd.DataFrame
+    item: np.ndarray
+    condition: np.ndarray
+    shape: tuple[int, int]
+
+    def spread(self, values: np.ndarray, empty: Any) -> np.ndarray:
+        table = np.full(self.shape, empty, values.dtype)
+        table[self.item, self.condition] = values
+        return table
+
+    def per_item(self, codes: np.ndarray, column: str) -> np.ndarray:
+        values = self.spread(codes, -1)[:, 0].copy()
+        if (wrong := values[self.item] != codes).any():
+            cells.refuse(self.rows, wrong, column, f"The same item has another {column} under `{BASELINE}`.")
+        return values
+
+
+def read_block(rows: pd.DataFrame, language: str, labels: dict[str, int]) -> tuple[Block, list[str]]:
+    """The block, its clusters still by name, and its conditions. `labels` gains the codes of new labels."""
+    item, items = _in_order(*cells.required_names(rows, "item", fold=False), key=natural_order)
+    condition, conditions = _in_order(*cells.required_names(rows, "condition", _condition_name), key=condition_order)
+    layout = _Layout(rows, item, condition, (len(items), len(conditions)))
+    _check_rows(layout, language, items, conditions)
+
+    clusters = np.array(items, object)
+    if "cluster" in rows and cells.names(rows["cluster"])[1]:
+        codes, cluster_names = cells.required_names(rows, "cluster", fold=False)
+        clusters = np.array(cluster_names, object)[layout.per_item(codes, "cluster")]
+    label, prediction = _label_codes(rows, "label", labels), _label_codes(rows, "prediction", labels)
+    score = _score(rows, label, prediction)
+    arrays = _screen(layout)
+    if label is not None and prediction is not None and (label >= 0).all():
+        arrays |= {"label": layout.per_item(label, "label"), "prediction": layout.spread(prediction, -1)}
+    if (logprob := _logprob(rows, "logprob")) is not None:
+        arrays["logprob"] = layout.spread(logprob, np.nan)
+        arrays |= _calibrated(layout, logprob)
+    return Block(pd.Index(items), clusters, layout.spread(score, np.nan), **arrays), conditions
+
+
+def natural_order(name: str) -> tuple[int, str]:
+    """Numbers in order, and any other names in some fixed order, whatever the order of the rows."""
+    return len(name), name
+
+
+def _in_order(codes: np.ndarray, names: list[str], key: Any) -> tuple[np.ndarray, list[str]]:
+    ordered = sorted(names, key=key)
+    return pd.Index(ordered).get_indexer(names).astype(np.int32)[codes], ordered
+
+
+def _condition_name(text: str) -> str:
+    terms = [term for part in text.split("+") if (term := parse_term(part))]
+    if len(terms) == text.count("+") + 1:
+        return "+".join(str(term) for term in sorted(terms, key=lambda term: term.order()))
+    return BASELINE if text.casefold() == BASELINE else text
+
+
+def _check_rows(layout: _Layout, language: str, items: list[str], conditions: list[str]) -> None:
+    counts = np.bincount(layout.item.astype(np.int64) * len(conditions) + layout.condition)
+    if counts.max() > 1:
+        item, condition = divmod(int(counts.argmax()), len(conditions))
+        raise UserError(
+            f"A duplicate row: language {language}, item {items[item]}, condition {conditions[condition]} occurs "
+            f"{counts.max()} times. Keep one row for each, and give separate runs as separate tables."
+        )
+    if conditions[0] != BASELINE:
+        raise UserError(
+            f"The language {language} has no baseline. Add each item's row with no head ablated, "
+            f"under the condition `{BASELINE}`."
+        )
+    bare = ~layout.spread(np.ones(len(layout.item), bool), False)[:, 0]
+    if bare.any():
+        raise UserError(
+            f"Item {items[int(bare.argmax())]} of the language {language} has no baseline row ({bare.sum()} of its "
+            f"{len(items)} items have none). Add the rows with the condition `{BASELINE}`, or delete those items."
+        )
+
+
+def _label_codes(rows: pd.DataFrame, column: str, labels: dict[str, int]) -> np.ndarray | None:
+    codes, names = cells.names(rows[column]) if column in rows else (np.empty(0, int), [])
+    if not names:
+        return None
+    for name in sorted(names):
+        labels.setdefault(name.casefold(), len(labels))
+    shared = [labels[name.casefold()] for name in names]
+    return np.array([*shared, -1], np.int8 if len(labels) < 128 else np.int32)[codes]
+
+
+def _score(rows: pd.DataFrame, label: np.ndarray | None, prediction: np.ndarray | None) -> np.ndarray:
+    score = cells.numbers(rows, "score")
+    if score is not None:
+        if (wrong := ~((score >= 0) & (score <= 1))).any():
+            cells.refuse(rows, wrong, "score", "A score is a fraction from 0 to 1: 1 for right and 0 for wrong.")
+        return score
+    if label is None or prediction is None:
+        missing = " and ".join(
+            f"`{name}`" for name, codes in (("label", label), ("prediction", prediction)) if codes is None
+        )
+        raise UserError(f"The table is missing {missing}, and has no `score` instead. Add either.")
+    if (label < 0).any():
+        cells.refuse(rows, label < 0, "label", "Fill it in, or give a `score` column.")
+    if len(gold := np.unique(label)) > 1 and not np.isin(prediction, gold).any():
+        cells.refuse(rows, prediction >= 0, "prediction", "No prediction is among the labels: spell both alike.")
+    return (label == prediction).astype(np.float32)
+
+
+def _logprob(rows: pd.DataFrame, column: str) -> np.ndarray | None:
+    values = cells.numbers(rows, column)
+    if values is not None and (wrong := ~(np.isfinite(values) & (values <= _ROUNDING))).any():
+        # A placeholder in every row is no measurement, and no mistake either.
+        if np.ptp(values) == 0:
+            return None
+        cells.refuse(rows, wrong, column, "It is the natural log of a probability: a finite number, 0 or less.")
+    return values
+
+
+def _screen(layout: _Layout) -> dict[str, np.ndarray]:
+    rows = layout.rows
+    exact = cells.flags(rows, "exact")
+    if exact is None or exact.all():
+        return {}
+    estimate, probability = cells.numbers(rows, "estimate"), cells.numbers(rows, "inclusion_probability")
+    if estimate is None or probability is None:
+        return {"estimated": layout.spread(~exact, False)}
+    return {
+        "estimated": layout.spread(~exact, False),
+        "audited": layout.spread(exact & (probability < 1) & np.isfinite(estimate), False),
+        "estimate": layout.spread(estimate, np.nan),
+    }
+
+
+def _calibrated(layout: _Layout, logprob: np.ndarray) -> dict[str, np.ndarray]:
+    """Needs the log-probability of every label: columns whose probabilities sum to 1."""
+    columns = [name for name in layout.rows if column_key(name).startswith("logprob_")]
+    labels = [values for name in columns if (values := cells.numbers(layout.rows, name)) is not None]
+    if len(labels) < 2 or not all(np.isfinite(values).all() and values.max() <= _ROUNDING for values in labels):
+        return {}
+    if np.abs(sum(np.exp(values) for values in labels) - 1).max() > 0.01:
+        return {}
+    gaps = np.stack([layout.spread((values - logprob).astype(np.float32), np.nan) for values in labels])
+    return {"calibrated": calibrated_logprob(gaps)}

@@ -1,0 +1,89 @@
+"""Is agreement higher within groups of languages than between them? A permutation test of languages."""
+
+from collections import Counter
+from collections.abc import Mapping
+from math import factorial, prod
+
+import numpy as np
+import pandas as pd
+
+from ablation_hooks.analysis.groups import group_codes, shared_groups
+from ablation_hooks.analysis.reliability import Reliability, diagonal
+from ablation_hooks.analysis.sections import Absent
+from ablation_hooks.analysis.settings import PERMUTATIONS
+
+
+def family_table(reliability: Reliability, groups: Mapping[str, str], accuracy: Mapping[str, float]) -> pd.DataFrame:
+    keep, languages = grouped_languages(reliability, groups)
+    shared = shared_groups(languages, groups)
+    if not shared or len(set(codes := group_codes(languages, groups))) < 2:
+        raise Absent(f"The test needs two groups, one of them with two languages. {members(reliability, groups)}")
+    matrix = reliability.matrix[np.ix_(keep, keep)]
+    # Related languages have like accuracy, and so like noise: unscaled, that alone would look like a family.
+    if reliability.has_signal:
+        matrix = matrix / np.sqrt(np.outer(diagonal(matrix), diagonal(matrix)))
+    first, second = np.triu_indices(len(languages), 1)
+    agreement = matrix[first, second]
+
+    # The first order is the true one, so a p-value counts it among the permutations.
+    orders = np.tile(np.arange(len(languages)), (PERMUTATIONS + 1, 1))
+    orders[1:] = np.random.default_rng([reliability.profiles.seed, 2]).permuted(orders[1:], axis=1)
+    together = (codes[orders][:, first] == codes[orders][:, second]).astype(float)
+    within, between = together @ agreement / together[0].sum(), (1 - together) @ agreement / (1 - together[0]).sum()
+    row = {
+        "languages": len(languages),
+        "groups": "; ".join(f"{group}: {', '.join(names)}" for group, names in shared.items()),
+        "scaled": reliability.has_signal,
+        "within": within[0],
+        "between": between[0],
+        "difference": within[0] - between[0],
+        "p": _p_value(within - between),
+        "smallest_p": max(1 / _arrangements(codes), 1 / (PERMUTATIONS + 1)),
+    }
+    row["p"] = max(row["p"], row["smallest_p"])  # type: ignore[type-var]
+    levels = np.array([accuracy[name] for name in languages])[orders]
+    return pd.DataFrame([row | _rival(agreement, together, -np.abs(levels[:, first] - levels[:, second]))])
+
+
+def grouped_languages(reliability: Reliability, groups: Mapping[str, str]) -> tuple[np.ndarray, list[str]]:
+    names = reliability.profiles.languages
+    keep = reliability.usable & np.array([name in groups for name in names])
+    return keep, [name for name, kept in zip(names, keep, strict=True) if kept]
+
+
+def members(reliability: Reliability, groups: Mapping[str, str]) -> str:
+    """A sentence on the languages that there are to test."""
+    listed = ", ".join(f"{name} ({groups[name]})" for name in grouped_languages(reliability, groups)[1])
+    noisy = [
+        name for name, usable in zip(reliability.profiles.languages, reliability.usable, strict=True) if not usable
+    ]
+    return f"It has {listed or 'no language'}" + (
+        f"; the ceiling of {', '.join(noisy)} is near zero." if noisy else "."
+    )
+
+
+def _rival(agreement: np.ndarray, together: np.ndarray, closeness: np.ndarray) -> dict[str, float]:
+    """Mantel's test of closeness in accuracy, and the partial test of groups with that closeness held constant."""
+    result = dict.fromkeys(("accuracy_r", "accuracy_p", "adjusted_difference", "adjusted_p"), np.nan)
+    agreement, together, closeness = (x - x.mean(axis=-1, keepdims=True) for x in (agreement, together, closeness))
+    if min(np.linalg.norm(agreement), np.linalg.norm(closeness[0])) < 1e-9:
+        return result
+    direction = closeness[0] / np.linalg.norm(closeness[0])
+    correlation = closeness @ agreement / np.linalg.norm(closeness[0]) / np.linalg.norm(agreement)
+    result |= {"accuracy_r": correlation[0], "accuracy_p": _p_value(correlation)}
+    together = together - np.outer(together @ direction, direction)
+    lengths = np.linalg.norm(together, axis=1)
+    if lengths[0] > 1e-6:
+        partial = together @ agreement / np.maximum(lengths, 1e-6)
+        result |= {"adjusted_difference": partial[0] / lengths[0], "adjusted_p": _p_value(partial)}
+    return result
+
+
+def _p_value(statistics: np.ndarray) -> float:
+    return float((statistics >= statistics[0] - 1e-12).mean())
+
+
+def _arrangements(codes: np.ndarray) -> int:
+    """The ways to share the languages among nameless groups of these sizes."""
+    sizes = list(Counter(codes.tolist()).values())
+    return factorial(len(codes)) // prod(map(factorial, [*sizes, *Counter(sizes).values()]))

@@ -1,0 +1,131 @@
+"""Which languages belong together: the user's groupings, the table's, or those of a known task."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from ablation_hooks.analysis import cells
+from ablation_hooks.analysis.files import column_key, read_text_table
+from ablation_hooks.analysis.scores import Scores
+from ablation_hooks.hooks.errors import UserError, first_line
+from ablation_hooks.runs.run import GROUPINGS
+from ablation_hooks.tasks.registry import get_task
+
+Groupings = dict[str, dict[str, str]]
+"""Grouping, then language, to group. The first that divides the languages is the main one."""
+
+GroupSource = Mapping[str, Any] | str | PathLike[str]
+
+_UNNAMED = "group"
+_FORMS = "Write `language: group`, `group: [language, ...]`, or several of either under the names of groupings."
+
+
+def read_groups(source: GroupSource | None) -> Groupings:
+    if source is None or isinstance(source, Mapping):
+        return {} if source is None else _from_mapping(source)
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise UserError(f"The groups file {path} does not exist.")
+    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
+        return _from_table(path)
+    try:
+        # Every scalar stays text, or Norwegian's `no` would be false.
+        return _from_mapping(yaml.load(path.read_bytes(), Loader=yaml.BaseLoader))
+    except (yaml.YAMLError, OSError) as error:
+        raise UserError(f"Cannot read the groups in {path}: {first_line(error)}. {_FORMS}") from error
+
+
+def groupings_of(scores: Scores, own: Groupings, notes: list[str]) -> Groupings:
+    """The user's groupings first, then branch, family and script."""
+    built_in = scores.groups
+    if not built_in and len(scores.languages) > 1:
+        known = get_task("xnli").languages
+        usual = {name: _matched({code: known[code][name] for code in known}, scores) for name in GROUPINGS}
+        if built_in := {name: groups for name, groups in usual.items() if groups}:
+            notes.append("The table has no groups, so family, branch and script are those of XNLI's language codes.")
+    groupings = {name: _matched(groups, scores) for name, groups in own.items()}
+    for name, groups in groupings.items():
+        if not groups:
+            raise UserError(
+                f"The grouping {name!r} names none of the languages of {scores.name} "
+                f"({', '.join(scores.languages)}); it names {', '.join(own[name]) or 'nothing'}."
+            )
+    for name in ("branch", "family", "script"):
+        if name in built_in:
+            groupings.setdefault(name, _matched(built_in[name], scores))
+    return groupings
+
+
+def group_codes(languages: Sequence[str], groups: Mapping[str, str]) -> np.ndarray:
+    """A number for each language's group. A language without one is a group of its own."""
+    keys = [(True, groups[name]) if name in groups else (False, name) for name in languages]
+    return np.array([keys.index(key) for key in keys])
+
+
+def main_grouping(languages: Sequence[str], groupings: Groupings) -> str:
+    """The first grouping that puts some of these languages together, but not all; empty if none does."""
+    useful = (name for name in groupings if 1 < len(set(group_codes(languages, groupings[name]))) < len(languages))
+    return next(useful, "")
+
+
+def shared_groups(languages: Sequence[str], groups: Mapping[str, str]) -> dict[str, list[str]]:
+    """The groups with two members or more."""
+    sizes = Counter(groups[name] for name in languages if name in groups)
+    return {
+        group: [name for name in languages if groups.get(name) == group] for group in sorted(sizes) if sizes[group] > 1
+    }
+
+
+def _matched(groups: Mapping[str, str], scores: Scores) -> dict[str, str]:
+    """By the run's spelling of each language, and one spelling of each group."""
+    by_key = {language.casefold(): group for language, group in groups.items()}
+    spellings = {group.casefold(): group for group in reversed(list(groups.values()))}
+    return {
+        name: spellings[by_key[name.casefold()].casefold()] for name in scores.languages if name.casefold() in by_key
+    }
+
+
+def _from_table(path: Path) -> Groupings:
+    rows = read_text_table(path, ["language", _UNNAMED, *GROUPINGS])
+    rows = rows.set_axis([column_key(name) for name in rows.columns], axis=1)
+    rows = rows.loc[:, rows.columns != ""]
+    if "language" not in rows or len(rows.columns) < 2 or rows.columns.has_duplicates:
+        raise UserError(f"{path} needs a column `language`, and one column with a name of its own for each grouping.")
+    codes, languages = cells.required_names(rows, "language")
+    groupings = {}
+    for name in rows.columns.drop("language"):
+        members, groups = cells.names(rows[name])
+        pairs = [(languages[code], groups[group]) for code, group in zip(codes, members, strict=True) if group >= 0]
+        groupings[name] = _one_each(pairs)
+    return groupings
+
+
+def _from_mapping(content: object) -> Groupings:
+    if not isinstance(content, Mapping) or not content:
+        raise UserError(f"The groups are not a mapping. {_FORMS}")
+    if not all(isinstance(value, Mapping) for value in content.values()):
+        content = {_UNNAMED: content}
+    groupings = {}
+    for name, grouping in content.items():
+        if all(isinstance(value, list | tuple | set) for value in grouping.values()):
+            pairs = [(language, group) for group, members in grouping.items() for language in members]
+        elif all(isinstance(value, str | int) for value in grouping.values()):
+            pairs = list(grouping.items())
+        else:
+            raise UserError(f"The grouping {name!r} mixes forms. {_FORMS}")
+        named = [(str(language).strip(), str(group).strip()) for language, group in pairs]
+        groupings[str(name)] = _one_each([pair for pair in named if pair[1]])
+    return groupings
+
+
+def _one_each(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    groups: dict[str, str] = {}
+    for language, group in pairs:
+        if groups.setdefault(language.casefold(), group) != group:
+            raise UserError(f"The language {language} is in two groups, {groups[language.casefold()]} and {group}.")
+    return groups

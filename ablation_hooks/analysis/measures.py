@@ -1,0 +1,82 @@
+"""Each measure as one number for each item and condition, whose mean over items is the measure."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ablation_hooks.analysis.scores import Block, Scores
+from ablation_hooks.analysis.settings import MEASURES
+
+
+def available_measures(scores: Scores) -> list[str]:
+    blocks = list(scores.languages.values())
+    logprobs = [block.logprob for block in blocks if block.logprob is not None]
+    # A constant column is a placeholder. Taken at its word, it would make every head dispensable.
+    varied = len(logprobs) == len(blocks) and any(np.nanmin(values) < np.nanmax(values) for values in logprobs)
+    labelled = all(block.prediction is not None for block in blocks)
+    usable = {"accuracy": True, "macro_f1": labelled, "logprob": varied, "sensitivity": varied}
+    return [measure for measure in MEASURES if usable[measure]]
+
+
+def all_or_nothing(scores: Scores) -> bool:
+    """Whether every score is 0 or 1."""
+    return not any(((block.score > 0) & (block.score < 1)).any() for block in scores.languages.values())
+
+
+def changes(block: Block, measure: str) -> np.ndarray:
+    """[item, condition], without the baseline's column, and NaN where there is no row."""
+    if measure == "macro_f1":
+        return MacroF1([block]).changes(block)
+    values = {"accuracy": block.score, "calibrated": block.calibrated}.get(measure, block.logprob)
+    assert values is not None
+    change = values[:, 1:].astype(np.float64) - values[:, :1]
+    return np.abs(change) if measure == "sensitivity" else change
+
+
+class MacroF1:
+    """Macro-F1 of some blocks pooled, over the labels that occur as gold or as prediction.
+
+    F1 is no mean over items, so each item gets F1 plus its influence on F1. Those numbers average to F1 exactly, and
+    their spread gives its standard error.
+    """
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._classes = 2 + max(int(max(label.max(), prediction.max())) for label, prediction in map(_labels, blocks))
+        self._ablated = sum(self._tally(block, baseline=False) for block in blocks)
+        self._baseline = sum(self._tally(block, baseline=True) for block in blocks)
+
+    def values(self, block: Block) -> np.ndarray:
+        return self._values(block, baseline=False)
+
+    def changes(self, block: Block) -> np.ndarray:
+        """Against the baseline on the condition's own items."""
+        return (self._values(block, baseline=False) - self._values(block, baseline=True))[:, 1:]
+
+    def _cells(self, block: Block, baseline: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Flat indices into [condition, class] of the gold and the predicted label. Class 0 is no prediction."""
+        label, prediction = _labels(block)
+        start = 1 + self._classes * np.arange(prediction.shape[1])
+        return start + label[:, None], start + (prediction[:, :1] if baseline else prediction)
+
+    def _tally(self, block: Block, baseline: bool) -> np.ndarray:
+        present, size = ~np.isnan(block.score), self._classes * block.score.shape[1]
+        gold, predicted = (cells[present] for cells in self._cells(block, baseline))
+        counts = [np.bincount(cells, minlength=size) for cells in (gold, predicted, gold[gold == predicted])]
+        return np.stack(counts).reshape(3, -1, self._classes)
+
+    def _values(self, block: Block, baseline: bool) -> np.ndarray:
+        golds, predictions, hits = np.asarray(self._baseline if baseline else self._ablated)
+        occurrences = golds + predictions
+        occurrences[:, 0] = 0
+        classes = np.maximum((occurrences > 0).sum(axis=1), 1)
+        f1 = 2 * hits / np.maximum(occurrences, 1)
+        weight = (golds.sum(axis=1) / classes)[:, None] / np.maximum(occurrences, 1)
+        gold, predicted = self._cells(block, baseline)
+        cost = (weight * f1).ravel()
+        influence = 2 * weight.ravel()[gold] * (gold == predicted) - cost[gold] - cost[predicted]
+        return np.where(np.isnan(block.score), np.nan, f1.sum(axis=1) / classes + influence)
+
+
+def _labels(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    assert block.label is not None and block.prediction is not None
+    return block.label, block.prediction

@@ -1,0 +1,121 @@
+"""`analyze`: from runs or tables to their statistics."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypedDict, Unpack, overload
+
+from ablation_hooks.analysis.comparison import Comparison
+from ablation_hooks.analysis.groups import GroupSource, groupings_of, read_groups
+from ablation_hooks.analysis.measures import available_measures
+from ablation_hooks.analysis.reading import Source, read_scores
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.scores import CUSTOM, Scores
+from ablation_hooks.analysis.screening import FEWEST_AUDITS
+from ablation_hooks.analysis.settings import MARGINS, MEASURES, Settings
+from ablation_hooks.hooks.errors import UserError, unknown
+from ablation_hooks.hooks.heads import GRIDS
+
+
+class _Options(TypedDict, total=False):
+    measure: str | None
+    groups: GroupSource | None
+    include_chance: bool
+    margins: Mapping[str, float] | None
+    reference: str
+    seed: int
+
+
+@overload
+def analyze(source: Source, **options: Unpack[_Options]) -> Analysis: ...
+@overload
+def analyze(source: Sequence[Source | Sequence[Source]], **options: Unpack[_Options]) -> Analysis | Comparison: ...
+def analyze(
+    source: Source | Sequence[Source | Sequence[Source]],
+    *,
+    measure: str | None = None,
+    groups: GroupSource | None = None,
+    include_chance: bool = False,
+    margins: Mapping[str, float] | None = None,
+    reference: str = "en",
+    seed: int = 0,
+) -> Analysis | Comparison:
+    """The statistics of a run, as an `Analysis`; of a list of two or more, as a `Comparison`.
+
+    Args:
+        source: A run, its folder, a DataFrame with the columns of `run.examples()`, or such a table as a CSV or
+            Parquet file. In a list, an inner list holds runs that differ only in the training seed.
+        measure: What languages and runs are compared by: logprob (the default), accuracy, macro_f1 or sensitivity.
+        groups: Groups of languages, besides family, branch and script: a mapping, or a CSV, YAML or JSON file.
+        include_chance: Also compare the languages whose accuracy is not clearly above chance.
+        margins: By measure, the size below which an effect is dispensable. Accuracy and F1 are fractions.
+        reference: The language that transfer starts from.
+        seed: Of the splits, permutations and bootstraps.
+    """
+    if measure is not None and measure not in MEASURES:
+        raise unknown("measure", measure, MEASURES)
+    if not isinstance(seed, int) or seed < 0:
+        raise UserError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+    settings = Settings(measure or "logprob", _margins(margins or {}), include_chance, reference, seed)
+    own_groups = read_groups(groups)
+    sets = [_listed(entry) for entry in _listed(source)]
+    if not sets or not all(sets):
+        raise UserError("There is nothing to analyse. Name a run's folder, or a table.")
+
+    read: dict[str, tuple[Scores, list[str]]] = {}
+    replicates = []
+    for sources in sets:
+        for one in sources:
+            notes: list[str] = []
+            scores = read_scores(one, notes, needs_logprob=settings.measure in ("logprob", "sensitivity"))
+            name, copies = scores.name, 1
+            while name in read:
+                name = f"{scores.name} {(copies := copies + 1)}"
+            read[name] = replace(scores, name=name), notes + _caveats(scores)
+        if len(sources) > 1:
+            replicates.append(list(read)[-len(sources) :])
+
+    if lacking := [name for name, (scores, _) in read.items() if settings.measure not in available_measures(scores)]:
+        cause = "no labels and predictions" if measure == "macro_f1" else "a `logprob` that is empty or constant"
+        if measure is not None:
+            raise UserError(f"Cannot measure {measure}: {lacking[0]} has {cause}. Choose --measure accuracy.")
+        settings = replace(settings, measure="accuracy")
+        for _, notes in read.values():
+            notes.append(f"Languages are compared by accuracy, because {lacking[0]} has {cause}.")
+    runs = {
+        name: Analysis(scores, groupings_of(scores, own_groups, notes), settings, notes)
+        for name, (scores, notes) in read.items()
+    }
+    return Comparison(runs, replicates) if len(runs) > 1 else next(iter(runs.values()))
+
+
+def _listed(value: object) -> list:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _margins(own: Mapping[str, float]) -> dict[str, float]:
+    for measure, margin in own.items():
+        if measure not in MARGINS:
+            raise unknown("measure with a margin", measure, MARGINS)
+        if not 0 < margin < (float("inf") if measure == "logprob" else 1):
+            raise UserError(f"The margin of {measure} is {margin}. Give a positive number; one point is 0.01.")
+    return MARGINS | dict(own)
+
+
+def _caveats(scores: Scores) -> list[str]:
+    notes = []
+    if scores.progress and scores.progress[0] < scores.progress[1]:
+        notes.append(f"The run is unfinished: {scores.progress[0]:,} of {scores.progress[1]:,} rows are done.")
+    if scores.audit:
+        handling = (
+            "Their intervals are widened by the bias that the audit cannot rule out; agreement, families and variance "
+            "shares use the estimates as they are."
+            if scores.audit.audited >= FEWEST_AUDITS
+            else "The audit is too small to bound their error, so they have no intervals."
+        )
+        notes.append(f"The run was screened, so its log-probabilities and sensitivities are approximate. {handling}")
+        notes += [scores.audit.warning] if scores.audit.warning else []
+    if len(scores.columns(CUSTOM)) and not any(len(scores.columns(grid)) for grid in GRIDS):
+        notes.append(
+            "No condition is named like L3H10, L3-only-H10 or L3, so there is no grid to compare languages on."
+        )
+    return notes

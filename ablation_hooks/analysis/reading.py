@@ -1,0 +1,177 @@
+"""From a run, a folder, a DataFrame or a table's path to `Scores`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ablation_hooks.analysis import cells
+from ablation_hooks.analysis.blocks import natural_order, read_block
+from ablation_hooks.analysis.files import column_key, parquet_pieces, read_text_table
+from ablation_hooks.analysis.scores import Block, Scores
+from ablation_hooks.analysis.settings import OVERALL
+from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.heads import condition_order
+from ablation_hooks.runs import audit
+from ablation_hooks.runs.run import GROUPINGS, Run, load_run
+
+Source = Run | pd.DataFrame | str | PathLike[str]
+
+KEYS = ("language", "item", "condition")
+USUAL = (*KEYS, "label", "prediction", "logprob")
+KNOWN = (*USUAL, "cluster", "score", "exact", "estimate", "inclusion_probability", "parallel", *GROUPINGS)
+
+
+def read_scores(source: Source, notes: list[str], *, needs_logprob: bool) -> Scores:
+    """`notes` gains a sentence for each thing that had to be assumed."""
+    if isinstance(source, pd.DataFrame):
+        return _Reader(notes, needs_logprob).read("table", [source])
+    if not isinstance(source, Run | str | PathLike):
+        raise UserError(f"Cannot analyse a {type(source).__name__}. Give a run, a DataFrame, or the path of either.")
+    path = source.path if isinstance(source, Run) else Path(source).expanduser()
+    if path.is_dir() or isinstance(source, Run):
+        run = source if isinstance(source, Run) else load_run(path)
+        pieces = (run.examples(language) for language in run.languages or [None])  # type: ignore[list-item]
+        scores = _Reader(notes, needs_logprob).read(path.resolve().name, pieces)
+        return replace(scores, manifest=run.manifest, progress=run.progress())
+    if not path.is_file():
+        raise UserError(f"{path} does not exist. Name a run's folder, or a CSV or Parquet table.")
+    parquet = path.suffix.lower() in (".parquet", ".pq")
+    try:
+        tables = parquet_pieces(path, KNOWN) if parquet else [read_text_table(path, USUAL)]
+        return _Reader(notes, needs_logprob).read(path.stem, tables)
+    except UserError as error:
+        raise UserError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
+
+
+class _Reader:
+    """Gathers one language after another, and never holds more than one as a table of its own."""
+
+    def __init__(self, notes: list[str], needs_logprob: bool) -> None:
+        self.notes, self.needs_logprob = notes, needs_logprob
+        self.blocks: dict[str, tuple[Block, list[str]]] = {}
+        self.labels: dict[str, int] = {}
+        self.groups: dict[str, dict[str, str]] = {}
+        self.parallel: set[bool] = set()
+        self.clustered = True
+
+    def read(self, name: str, tables: Iterable[pd.DataFrame]) -> Scores:
+        # The audit pulls the languages through, so that the rows are read once.
+        screen = audit.audit(rows for table in tables for rows in self._add(self._checked(table)))
+        conditions = sorted({name for _, names in self.blocks.values() for name in names}, key=condition_order)
+        blocks = {language: _widened(*self.blocks.pop(language), conditions) for language in sorted(self.blocks)}
+        if not self.clustered:
+            self.notes.append(
+                "The table has no `cluster` column, so items count as independent. If some share a premise or a "
+                "passage, the intervals are too narrow."
+            )
+        clusters, parallel = self._number_clusters(blocks)
+        blocks = {language: replace(block, clusters=clusters[language]) for language, block in blocks.items()}
+        count = 1 + max(int(numbers.max()) for numbers in clusters.values())
+        return Scores(name, blocks, conditions, list(self.labels), count, parallel, self.groups, screen)
+
+    def _checked(self, table: pd.DataFrame) -> pd.DataFrame:
+        if any(column_key(name) in KEYS and name not in table for name in table.index.names):
+            table = table.reset_index()
+        keys = [column_key(name) for name in table.columns]
+        if repeated := [key for key in KNOWN if keys.count(key) > 1]:
+            raise UserError(f"The table has two columns named `{repeated[0]}`. Keep one.")
+        if missing := [key for key in KEYS if key not in keys]:
+            raise UserError(
+                f"The table is missing the column {' and '.join(f'`{key}`' for key in missing)}. "
+                f"It needs {', '.join(USUAL)}; it has {', '.join(keys) or 'none'}."
+            )
+        if self.needs_logprob and "logprob" not in keys:
+            raise UserError("The table is missing the column `logprob`. Add it, or choose --measure accuracy.")
+        if table.empty:
+            raise UserError("The table has no rows. It needs one for each language, item and condition.")
+        self.clustered &= "cluster" in keys
+        return table.set_axis(keys, axis=1).loc[:, ~pd.Index(keys).duplicated()]
+
+    def _add(self, table: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        """Keeps each language's block, and yields what the audit needs of it."""
+        codes, languages = cells.required_names(table, "language")
+        for code, language in enumerate(languages):
+            if language.casefold() == OVERALL:
+                raise UserError(f"`{OVERALL}` names the pooled results, so no language can have it. Drop those rows.")
+            rows = table if len(languages) == 1 else table[codes == code]
+            block, _ = self.blocks[language] = read_block(rows, language, self.labels)
+            if (parallel := cells.flags(rows, "parallel")) is not None:
+                self.parallel.add(bool(parallel.all()))
+            for grouping in (name for name in GROUPINGS if name in rows):
+                groups = cells.names(rows[grouping])[1]
+                if len(groups) > 1:
+                    raise UserError(f"The language {language} has more than one {grouping}: {', '.join(groups)}.")
+                if groups:
+                    self.groups.setdefault(grouping, {})[language] = groups[0]
+            if block.estimated is not None:
+                yield _audit_rows(*self.blocks[language])
+
+    def _number_clusters(self, blocks: dict[str, Block]) -> tuple[dict[str, np.ndarray], bool]:
+        """Each item's cluster as a number, and whether the languages are parallel."""
+        ends = np.cumsum([len(block.items) for block in blocks.values()])[:-1]
+        item = _numbered(np.concatenate([block.items.to_numpy(object) for block in blocks.values()]))
+        cluster = _numbered(np.concatenate([block.clusters for block in blocks.values()]))
+        own = [np.unique(part, return_inverse=True)[1] for part in np.split(cluster, ends)]
+        if len(blocks) == 1:
+            return dict(zip(blocks, own, strict=True)), False not in self.parallel
+        # Two items belong together if any language puts them in one cluster, whatever it calls that cluster.
+        offsets = item.max() + 1 + np.cumsum([0, *(numbers.max() + 1 for numbers in own)])
+        node = np.concatenate([numbers + offset for numbers, offset in zip(own, offsets, strict=False)])
+        graph = coo_array((np.ones(len(item), bool), (item, node)), shape=(offsets[-1],) * 2)
+        joined = connected_components(graph, directed=False)[1][item]
+        shared_items = item.max() + 1 < len(item)
+        coherent = joined.max() + 1 > max(numbers.max() + 1 for numbers in own) / 2
+        parallel = False not in self.parallel and shared_items and (coherent or bool(self.parallel))
+        shared_clusters = cluster.max() + 1 < sum(numbers.max() + 1 for numbers in own)
+        if True in self.parallel and not shared_items and not shared_clusters:
+            raise UserError("The table says `parallel`, but no two languages share an item. Give translations one id.")
+        if not self.parallel and parallel:
+            self.notes.append("The table has no `parallel` column: rows with one item id count as translations.")
+        elif not self.parallel and not shared_clusters:
+            self.notes.append(
+                "The languages count as having items of their own. If they are translations of each other, give "
+                "them the same item ids, or shared noise will pass for agreement."
+            )
+        # Resampling unrelated clusters together is harmless; resampling translations apart is not.
+        numbers = np.split(joined if parallel else cluster, ends) if parallel or shared_clusters else own
+        return dict(zip(blocks, numbers, strict=True)), bool(parallel)
+
+
+def _numbered(names: np.ndarray) -> np.ndarray:
+    return pd.Index(sorted(set(names), key=natural_order), dtype=object).get_indexer(names)
+
+
+def _audit_rows(block: Block, conditions: list[str]) -> pd.DataFrame:
+    """From the block, whose names are spelled one way. Without predictions, a changed score is the miss."""
+    assert block.estimated is not None
+    item, column = np.nonzero(~np.isnan(block.score))
+    skipped = block.estimated if block.audited is None else block.estimated | block.audited
+    return pd.DataFrame(
+        {
+            "item": item,
+            "condition": pd.Categorical.from_codes(column, conditions),
+            "prediction": (block.score if block.prediction is None else block.prediction)[item, column],
+            "exact": ~block.estimated[item, column],
+            "inclusion_probability": np.where(skipped[item, column], 0, 1),  # The audit asks only if it is below 1.
+        }
+    )
+
+
+def _widened(block: Block, own: list[str], conditions: list[str]) -> Block:
+    """The block with a column for every condition of the run."""
+    if own == conditions:
+        return block
+    columns, changes = pd.Index(conditions).get_indexer(own), {}
+    for field in fields(block):
+        values = getattr(block, field.name)
+        if values is not None and values.ndim == 2:
+            empty = {"f": np.nan, "b": False, "i": -1}[values.dtype.kind]
+            changes[field.name] = np.full((len(values), len(conditions)), empty, values.dtype)
+            changes[field.name][:, columns] = values
+    return replace(block, **changes)  # type: ignore[arg-type]

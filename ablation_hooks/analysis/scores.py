@@ -1,0 +1,79 @@
+"""A run's rows as arrays: for each language, items by conditions, with the baseline in column 0."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ablation_hooks.hooks.heads import parse_term
+from ablation_hooks.runs.audit import Audit
+
+CUSTOM = "custom"
+_PER_ITEM = ("items", "clusters", "label")
+
+
+@dataclass(frozen=True)
+class Block:
+    """One language. The two-dimensional arrays are [item, condition]; `score` is NaN where there is no row."""
+
+    items: pd.Index
+    clusters: np.ndarray
+    score: np.ndarray
+    label: np.ndarray | None = None
+    prediction: np.ndarray | None = None
+    """Codes of labels, the same in every language; -1 for none."""
+    logprob: np.ndarray | None = None
+    calibrated: np.ndarray | None = None
+    """`logprob` once each condition has its own temperature."""
+    estimated: np.ndarray | None = None
+    audited: np.ndarray | None = None
+    estimate: np.ndarray | None = None
+    """In a screened run: the rows that hold estimates, the skipped rows computed anyway, and every estimate."""
+
+    def take(self, rows: np.ndarray | slice = slice(None), columns: np.ndarray | None = None) -> "Block":
+        """Some items, under the baseline and some conditions."""
+        changes = {}
+        for name in (field.name for field in fields(self)):
+            if (values := getattr(self, name)) is not None:
+                whole = name in _PER_ITEM or columns is None
+                changes[name] = values[rows] if whole else values[rows][:, np.r_[0, columns]]
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Every language's block. Clusters are numbered alike in all, so that a premise is resampled in all at once."""
+
+    name: str
+    languages: dict[str, Block]
+    conditions: list[str]
+    labels: list[str]
+    clusters: int
+    parallel: bool
+    groups: dict[str, dict[str, str]]
+    audit: Audit | None = None
+    manifest: dict[str, Any] | None = None
+    progress: tuple[int, int] | None = None
+
+    def columns(self, grid: str) -> np.ndarray:
+        """The columns of a grid's conditions."""
+        return np.flatnonzero([index > 0 and grid_of(name) == grid for index, name in enumerate(self.conditions)])
+
+    def names(self, columns: np.ndarray) -> list[str]:
+        return [self.conditions[column] for column in columns]
+
+
+def grid_of(condition: str) -> str:
+    term = parse_term(condition)
+    return term.grid if term else CUSTOM
+
+
+def positions(conditions: list[str]) -> dict[str, list[Any]]:
+    """The columns `condition`, `layer` and `head` of a table."""
+    terms = [parse_term(name) for name in conditions]
+    return {
+        "condition": conditions,
+        "layer": [str(term.layer) if term else "" for term in terms],
+        "head": [term.head if term and term.head is not None else -1 for term in terms],
+    }

@@ -1,0 +1,127 @@
+"""How far a screened run's log-probabilities can be off, by what its audit shows.
+
+The audit gives a head a handful of exact errors in each language: too few alone. So errors are put in units of their
+head's own size and pooled: one line for the whole grid, plus a random effect for the head, plus one for the head in
+the language. Each head's bias then has a best guess and a variance.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ablation_hooks.analysis.intervals import Interval
+from ablation_hooks.analysis.profiles import Profiles
+from ablation_hooks.analysis.scores import Block
+from ablation_hooks.analysis.sections import Absent
+
+FEWEST_AUDITS = 30
+_SHRINK_AT_MOST = 2.0  # standard errors, so that a head whose estimates fail outright is not pulled back to the rest
+
+
+class Bias(NamedTuple):
+    """The exact mean minus the one in the run, and that figure's standard error: NaN if the audit is too small."""
+
+    shift: np.ndarray
+    error: np.ndarray
+
+
+def screen_bias(blocks: Sequence[Block], measure: str) -> Bias:
+    """[language, condition], with one more row for all languages pooled. The blocks hold one grid."""
+    rows, estimated, size, level, audits, x, y, xx, xy, yy = np.stack([_sums(block, measure) for block in blocks], 1)
+    weight = estimated / np.maximum(rows, 1)
+    share = rows / np.maximum(rows.sum(axis=0), 1)
+    if audits.sum() < FEWEST_AUDITS:
+        unknown = np.where(np.vstack([weight, weight.sum(axis=0)]) > 0, np.nan, 0.0)
+        return Bias(unknown, unknown)
+
+    # A head whose estimates are all near zero may have saturated, so its errors are not assumed to be.
+    size += 0.25 * size[estimated > 0].mean() + 1e-12 if (estimated > 0).any() else 1.0
+    x, y, level, xx, xy, yy = x / size, y / size, level / size, xx / size**2, xy / size**2, yy / size**2
+    total = audits.sum()
+    inverse = np.linalg.pinv(np.array([[total, x.sum()], [x.sum(), xx.sum()]]))
+    offset, slope = inverse @ [y.sum(), xy.sum()]
+    residual = y - offset * audits - slope * x
+    squares = yy - 2 * offset * y - 2 * slope * xy + offset**2 * audits + 2 * offset * slope * x + slope**2 * xx
+    variance = max(squares.sum() / (total - 2), 1e-24)
+
+    # Two audits of one head covary by the head's variance, and two of one head and language by the cell's too.
+    in_cell, cell_pairs = residual**2 - squares, audits * (audits - 1)
+    in_head = residual.sum(axis=0) ** 2 - (residual**2).sum(axis=0)
+    head_pairs = audits.sum(axis=0) ** 2 - (audits**2).sum(axis=0)
+    of_head = _covariance(in_head, head_pairs, variance) if head_pairs.sum() > cell_pairs.sum() / 10 else 0.0
+    of_cell = max(_covariance(in_cell, cell_pairs, variance) - of_head, 0.0)
+    within = max(variance - of_head - of_cell, variance / 4)
+
+    own = residual / np.maximum(audits, 1)
+    precision = audits / (within + audits * of_cell)
+    evidence = precision.sum(axis=0)
+    head_mean = (precision * own).sum(axis=0) / np.maximum(evidence, 1e-300)
+    head, head_variance = _shrunk(head_mean, evidence, of_head)
+    cell, cell_variance = _shrunk(own - head, audits / within, of_cell)
+    shift = weight * size * (offset + slope * level + head + cell)
+
+    line = inverse[0, 0] + 2 * inverse[0, 1] * level + inverse[1, 1] * level**2
+    common = weight * size * np.sqrt(head_variance + variance * line.clip(0))
+    apart = weight * size * np.sqrt(cell_variance)
+    pooled_error = np.sqrt((share * common).sum(axis=0) ** 2 + ((share * apart) ** 2).sum(axis=0))
+    return Bias(np.vstack([shift, (share * shift).sum(axis=0)]), np.vstack([np.hypot(common, apart), pooled_error]))
+
+
+def profile_slack(profiles: Profiles) -> np.ndarray:
+    """The root mean square of the bias in each effect, [language, condition]: zeros in an exact run."""
+    blocks = list(profiles.blocks.values())
+    if profiles.measure not in ("logprob", "sensitivity") or all(block.estimated is None for block in blocks):
+        return np.zeros_like(profiles.means)
+    slack = np.hypot(*screen_bias(blocks, profiles.measure))[:-1]
+    if np.isnan(slack).any():
+        raise Absent("The screen's audit is too small to bound the error of its estimates. Use --mode exact.")
+    return slack
+
+
+def widened(plain: Interval, corrected: Interval, agree: np.ndarray) -> Interval:
+    """Spans the interval of the run's own numbers and the one corrected for bias. A finding must hold in both."""
+    return Interval(
+        np.minimum(plain.low, corrected.low),
+        np.maximum(plain.high, corrected.high),
+        np.minimum(plain.inner_low, corrected.inner_low),
+        np.maximum(plain.inner_high, corrected.inner_high),
+        np.maximum(np.maximum(plain.p, corrected.p), ~agree),
+    )
+
+
+def _sums(block: Block, measure: str) -> np.ndarray:
+    """For each condition: rows; estimated rows, their mean size and level; and the audit's sums for a regression."""
+    assert block.logprob is not None
+    sums = np.zeros((10, block.score.shape[1] - 1))
+    sums[0] = (~np.isnan(block.score[:, 1:])).sum(axis=0)
+    if block.estimated is None:
+        return sums
+    transform = np.abs if measure == "sensitivity" else np.positive
+    base = block.logprob[:, :1].astype(np.float64)
+    change = transform(block.logprob[:, 1:] - base)
+    guesses = np.where(block.estimated[:, 1:], change, 0)
+    sums[1] = block.estimated[:, 1:].sum(axis=0)
+    sums[2:4] = [np.abs(guesses).sum(axis=0), guesses.sum(axis=0)] / np.maximum(sums[1], 1)
+    if block.audited is not None and block.estimate is not None:
+        item, column = np.nonzero(block.audited[:, 1:])
+        x = transform(block.estimate[item, column + 1] - base[item, 0])
+        y = change[item, column] - x
+        sums[4:] = [np.bincount(column, values, sums.shape[1]) for values in (None, x, y, x * x, x * y, y * y)]
+    return sums
+
+
+def _covariance(products: np.ndarray, pairs: np.ndarray, variance: float) -> float:
+    """The mean product of two audits' errors, plus its standard error: a small audit must not pass for no bias."""
+    if pairs.sum() == 0:
+        return variance
+    error = variance * np.sqrt(2 / pairs.sum())
+    return float(min(max(products.sum() / pairs.sum(), 0) + error, variance))
+
+
+def _shrunk(mean: np.ndarray, precision: np.ndarray, prior: float) -> tuple[np.ndarray, np.ndarray]:
+    """A random effect's best guess and variance. Far from zero, the guess stays near the data."""
+    kept = prior * precision / (1 + prior * precision)
+    error = 1 / np.sqrt(np.maximum(precision, 1e-300))
+    guess = np.clip(kept * mean, mean - _SHRINK_AT_MOST * error, mean + _SHRINK_AT_MOST * error)
+    return guess, prior * (1 - kept) + (guess - kept * mean) ** 2

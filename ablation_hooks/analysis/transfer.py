@@ -1,0 +1,143 @@
+"""Differences between a reference language and the others, and between two runs on the same items."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+import pandas as pd
+
+from ablation_hooks.analysis.agreement import agreement_table
+from ablation_hooks.analysis.effects import estimates, judged
+from ablation_hooks.analysis.intervals import Totals, q_values, t_interval
+from ablation_hooks.analysis.measures import all_or_nothing
+from ablation_hooks.analysis.profiles import Profiles, aligned
+from ablation_hooks.analysis.reliability import split_half
+from ablation_hooks.analysis.scores import Block, Scores
+from ablation_hooks.analysis.screening import profile_slack
+from ablation_hooks.analysis.sections import Absent
+from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, OVERALL, Settings
+
+
+def gap_table(scores: Scores, settings: Settings) -> pd.DataFrame:
+    reference = _reference(list(scores.languages), settings.reference)
+    totals = {name: Totals.of(b.score[:, :1], b.clusters, scores.clusters) for name, b in scores.languages.items()}
+    base = totals.pop(reference)
+    if not totals:
+        raise Absent(f"The run has no language but {reference}.")
+    rows = []
+    for language, total in (totals | {OVERALL: reduce(add, totals.values())}).items():
+        clusters = min(total.clusters[0], base.clusters[0])
+        if clusters >= FEWEST_CLUSTERS:
+            # Each cluster's part in the gap: this pairs translations, and needs no items in common.
+            parts = (total.sums - total.mean * total.counts) / total.n - (base.sums - base.mean * base.counts) / base.n
+            error = np.hypot(np.sqrt((parts**2).sum() * clusters / (clusters - 1)), 1 / min(total.n[0], base.n[0]))
+            gap = total.mean - base.mean
+            low, high = np.clip(t_interval(gap, error, clusters - 1)[:2], -1, 1)
+            rows.append((language, total.mean[0], gap[0], low[0], high[0]))
+    if not rows:
+        raise Absent(f"There are too few items: a gap needs {FEWEST_CLUSTERS} clusters of them or more.")
+    return pd.DataFrame(rows, columns=["language", "accuracy", "gap", "low", "high"])
+
+
+def difference_table(first: Scores, second: Scores) -> pd.DataFrame:
+    """The second run's baseline is treated as a condition of the first."""
+    blocks = {
+        language: Block(a.items, a.clusters, np.column_stack([a.score[:, 0], b.score[:, 0]]))
+        for language, (a, b) in _paired(first, second).items()
+    }
+    binary = all_or_nothing(first) and all_or_nothing(second)
+    table = judged(estimates(blocks, first.clusters, "accuracy", binary), margin=None)
+    scores = [block.score.astype(np.float64) for block in blocks.values()]
+    table[["accuracy_a", "accuracy_b"]] = [values.mean(axis=0) for values in (*scores, np.concatenate(scores))]
+    return table.rename(columns={"estimate": "difference"})
+
+
+def profile_agreement(
+    first: Scores, second: Scores, grid: str, settings: Settings, at_chance: Collection[str]
+) -> pd.DataFrame:
+    """Two runs' profiles in one language are compared as two languages' are: they too share their items' noise."""
+    names = [name for name in first.names(first.columns(grid)) if name in second.conditions]
+    if not names:
+        raise Absent(f"The two runs have no condition of the {grid} grid in common.")
+    columns = [pd.Index(scores.conditions).get_indexer(names) for scores in (first, second)]
+    found: dict[str, Profiles] = {}
+    reason = Absent("No language is clearly above chance in both runs. Use more items, or --include-chance.")
+    for language, pair in _paired(first, second).items():
+        if language not in at_chance:
+            blocks = {side: block.take(columns=own) for side, block, own in zip("ab", pair, columns, strict=True)}
+            try:
+                found[language] = aligned(blocks, names, True, settings)
+            except Absent as absent:
+                reason = absent
+    if not found:
+        raise reason
+    everything = found | {OVERALL: _pooled(list(found.values()), first.clusters)}
+    return pd.concat([agreement_table(split_half(own)).assign(language=name) for name, own in everything.items()])
+
+
+def head_table(profiles: Profiles, reference: str) -> pd.DataFrame:
+    own = np.array(profiles.languages) == _reference(profiles.languages, reference)
+    others = ~own / (~own).sum()
+    slack = profile_slack(profiles)
+
+    def interval(weights: np.ndarray) -> tuple[np.ndarray, ...]:
+        variance = (np.einsum("glc,l->gc", profiles.deviations, weights) ** 2).sum(axis=0) + (weights @ slack) ** 2
+        if profiles.measure in ("accuracy", "macro_f1"):  # room for the flips that a small sample misses
+            variance += (2 / profiles.sizes.sum(axis=0).min()) ** 2
+        mean = weights @ profiles.means
+        ends = t_interval(mean, np.sqrt(variance), np.array(profiles.df))
+        return mean, ends.low, ends.high, q_values(ends.p)
+
+    (difference, low, high, q), (level, _, _, level_q) = interval(others - own), interval(others)
+    harm = 1 if profiles.measure == "sensitivity" else -1
+    more = (harm * difference > 0) & (q < ALPHA) & (harm * level > 0) & (level_q < ALPHA)
+    columns = {"reference": own @ profiles.means, "others": level, "difference": difference, "low": low, "high": high}
+    return pd.DataFrame({"condition": profiles.conditions, **columns, "q": q, "matters_more": more})
+
+
+def _reference(languages: list[str], reference: str) -> str:
+    for language in languages:
+        if language.casefold() == reference.casefold():
+            return language
+    raise Absent(f"The reference language, {reference}, is not among those compared ({', '.join(languages)}).")
+
+
+def _paired(first: Scores, second: Scores) -> dict[str, tuple[Block, Block]]:
+    """Each language's items that both runs hold, in one order and with the first run's clusters."""
+    settings = [(scores.manifest or {}).get("settings", {}) for scores in (first, second)]
+    for option in ("task", "split"):
+        if all(settings) and settings[0].get(option) != settings[1].get(option):
+            raise Absent(f"The runs differ in --{option}, so they do not share their items.")
+    data = [(scores.manifest or {}).get("fingerprints", {}).get("data", {}) for scores in (first, second)]
+    pairs = {}
+    for language in (name for name in first.languages if name in second.languages):
+        a, b = first.languages[language], second.languages[language]
+        rows = b.items.get_indexer(a.items)
+        if (rows < 0).all():
+            continue
+        a, b = a.take(rows >= 0), b.take(rows[rows >= 0])
+        relabelled = a.label is not None and b.label is not None and not _same_partition(a.label, b.label)
+        if relabelled or len({own[language] for own in data if language in own}) > 1:
+            raise Absent(f"The runs were scored on different data in {language}, so their items cannot be paired.")
+        pairs[language] = a, replace(b, clusters=a.clusters)
+    if not pairs:
+        raise Absent("The runs have no item of any language in common. Give both the same languages and --seed.")
+    return pairs
+
+
+def _same_partition(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two runs' gold labels are the same but for their spelling."""
+    return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))
+
+
+def _pooled(parts: list[Profiles], clusters: int) -> Profiles:
+    conditions = [name for name in parts[0].conditions if all(name in part.conditions for part in parts)]
+    sums, sizes = np.zeros((clusters, 2, len(conditions))), np.zeros((clusters, 2))
+    for part in parts:
+        used = np.unique(part.blocks["a"].clusters)
+        sums[used] += part.sums[:, :, pd.Index(part.conditions).get_indexer(conditions)]
+        sizes[used] += part.sizes
+    used = sizes[:, 0] > 0
+    return replace(parts[0], conditions=conditions, sums=sums[used], sizes=sizes[used], blocks={})

@@ -1,0 +1,148 @@
+"""Shares of the variance among heads, by a linear mixed model on replicate folds of the items.
+
+    effect ~ language + (1 | head) + (1 | head:group) + (1 | head:language) + (1 | head:fold) + (1 | head:fold:group)
+
+A fold has the same items in every language, so the last two terms take the noise that languages share, which would
+otherwise count as universal or as a group's. A language alone in its group has no group terms, and a head:language
+variance apart from the others', since it holds whatever its group would have had.
+"""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from ablation_hooks.analysis.groups import Groupings, group_codes, main_grouping
+from ablation_hooks.analysis.profiles import Profiles
+from ablation_hooks.analysis.reliability import Reliability
+from ablation_hooks.analysis.sections import Absent
+
+COMPONENTS = ("universal", "group", "language", "noise")
+_COMPONENT_OF = {"head": 0, "group": 1, "language": 2, "lone_language": 2, "fold": 3, "fold_group": 3, "residual": 3}
+_FOLDS = 3
+_FEWEST_CONDITIONS = 8
+_BOUNDARY = 1e-4
+
+
+def variance_table(reliability: Reliability, groupings: Groupings) -> pd.DataFrame:
+    if reliability.usable.sum() < 2:
+        raise Absent("Fewer than two languages have a noise ceiling clear of zero. Use more items.")
+    profiles = reliability.profiles.only(reliability.usable)
+    if len(profiles.conditions) < _FEWEST_CONDITIONS:
+        raise Absent(
+            f"Variances need {_FEWEST_CONDITIONS} conditions or more; this grid has {len(profiles.conditions)}."
+        )
+    grouping = main_grouping(profiles.languages, groupings)
+    codes = group_codes(profiles.languages, groupings.get(grouping, {}))
+
+    total = np.cov(profiles.means)
+    centred = profiles.deviations - profiles.deviations.mean(axis=2, keepdims=True)
+    cluster_noise = centred @ centred.swapaxes(1, 2) / (len(profiles.conditions) - 1)
+    noise = cluster_noise.sum(axis=0)
+    if np.trace(noise) <= 1e-12 * np.trace(total) or not np.diag(total).all():
+        raise Absent("The effects do not vary between items, or between heads, so there is no variance to share out.")
+    scale = _scale(total, noise, reliability.has_signal)
+    table = _replicates(profiles, noise, scale)
+
+    designs = _designs(_FOLDS, codes)
+    variances = np.zeros(len(COMPONENTS))
+    for term, variance in fit_mixed_model(table, codes).items():
+        covered = 1.0 if term == "residual" else designs[term].any(axis=1).mean()
+        variances[_COMPONENT_OF[term]] += variance * covered / (_FOLDS if _COMPONENT_OF[term] == 3 else 1)
+    share = variances / variances.sum()
+    boundary = share < _BOUNDARY
+    variances, share = np.where(boundary, 0, variances), np.where(boundary, 0, share) / share[~boundary].sum()
+    errors = _share_errors(profiles, centred, cluster_noise, codes, reliability.has_signal)
+    reach = stdtrit(profiles.df, 0.975) * errors
+    ends = {"low": (share - reach).clip(0, 1), "high": (share + reach).clip(0, 1)}
+    columns = {"component": COMPONENTS, "variance": variances, "share": share, **ends, "at_boundary": boundary}
+    result = pd.DataFrame(columns).assign(grouping=grouping)
+    return result if grouping else result[result["component"] != "group"]
+
+
+def fit_mixed_model(table: np.ndarray, codes: np.ndarray) -> dict[str, float]:
+    """REML variances of the model above, for a table [head, fold, language] and each language's group."""
+    from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, VCSpec  # slow to load
+
+    heads, folds, languages = table.shape
+    size = table.std()
+    designs = _designs(folds, codes)
+    # Least squares on the covariances is close to REML in so balanced a table, which saves most of the iterations.
+    patterns = np.array([(z @ z.T).ravel() for z in designs.values()] + [np.eye(folds * languages).ravel()])
+    moments = np.linalg.lstsq(patterns.T, np.cov(table.reshape(heads, -1).T / size).ravel())[0]
+    start = np.maximum(moments[:-1] / max(moments[-1], 1e-6), 1e-3)
+
+    columns = [[[str(column) for column in range(z.shape[1])]] * heads for z in designs.values()]
+    model = MixedLM(
+        table.ravel() / size,
+        np.tile(np.eye(languages), (heads * folds, 1)),
+        groups=np.arange(heads).repeat(folds * languages),
+        exog_re=np.empty((table.size, 0)),
+        exog_vc=VCSpec(list(designs), columns, [[z] * heads for z in designs.values()]),
+    )
+    begin = MixedLMParams.from_components(fe_params=np.zeros(languages), cov_re=np.empty((0, 0)), vcomp=start)
+    # It warns of every variance near zero, which is a result here.
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            fit = model.fit(start_params=begin, method=["bfgs", "lbfgs"], gtol=1e-5)
+        except np.linalg.LinAlgError as error:
+            raise Absent("The mixed model is singular: some languages' effects are copies of each other.") from error
+    if not fit.converged:
+        raise Absent("The mixed model did not converge. Use more items.")
+    return dict(zip([*designs, "residual"], np.r_[fit.vcomp, fit.scale] * size**2, strict=True))
+
+
+def _designs(folds: int, codes: np.ndarray) -> dict[str, np.ndarray]:
+    """Each random term's indicator columns, for one head's rows: fold by fold, language by language."""
+    grouped = np.bincount(codes)[codes] > 1
+    groups = (codes[:, None] == np.unique(codes[grouped])).astype(float)
+    everyone, each, always = np.ones((len(codes), 1)), np.eye(len(codes)), np.ones((folds, 1))
+    designs = {
+        "head": np.kron(always, everyone),
+        "group": np.kron(always, groups),
+        "language": np.kron(always, each[:, grouped]),
+        "lone_language": np.kron(always, each[:, ~grouped]),
+        "fold": np.kron(np.eye(folds), everyone),
+        "fold_group": np.kron(np.eye(folds), groups),
+    }
+    return {term: z for term, z in designs.items() if z.shape[1]}
+
+
+def _scale(total: np.ndarray, noise: np.ndarray, has_signal: bool) -> np.ndarray:
+    """Each language's size of true effect, over the mean size. Unscaled, a weak language would look specific."""
+    own = np.diagonal(total, axis1=-2, axis2=-1)
+    size = np.sqrt(np.maximum(own - np.diagonal(noise, axis1=-2, axis2=-1), own / 20))
+    return size / size.mean(axis=-1, keepdims=True) if has_signal else np.ones_like(size)
+
+
+def _replicates(profiles: Profiles, noise: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """[head, fold, language], from that one of some seeded partitions whose folds differ most as the clusters say."""
+    heads = len(profiles.conditions)
+    folds = profiles.weighted_means(profiles.folds(_FOLDS, 200, np.random.default_rng([profiles.seed, 4])))
+    apart = folds - folds.mean(axis=1, keepdims=True)
+    apart = (apart - apart.mean(axis=3, keepdims=True)) / scale[:, None]
+    seen = (apart @ apart.swapaxes(2, 3)).sum(axis=1) / (_FOLDS * (_FOLDS - 1) * (heads - 1))
+    misfit = seen - noise / np.outer(scale, scale)
+    best = (misfit.sum(axis=(1, 2)) ** 2 / len(scale) + (misfit**2).sum(axis=(1, 2))).argmin()
+    # Centring took one degree of freedom from the differences between folds; the model does not know that.
+    return (profiles.means / scale[:, None] + apart[best] * np.sqrt(heads / (heads - 1))).transpose(2, 0, 1)
+
+
+def _share_errors(
+    profiles: Profiles, centred: np.ndarray, cluster_noise: np.ndarray, codes: np.ndarray, has_signal: bool
+) -> np.ndarray:
+    """A jackknife of clusters, on the shares by moments: the mixed model is too slow to be refitted for each."""
+    means = profiles.means - profiles.means.mean(axis=1, keepdims=True)
+    cross = centred @ means.T / (means.shape[1] - 1)
+    total = np.cov(means) - cross - cross.swapaxes(1, 2) + cluster_noise
+    noise = cluster_noise.sum(axis=0) - cluster_noise
+    scale = _scale(total, noise, has_signal)
+    total, noise = (matrix / (scale[:, :, None] * scale[:, None, :]) for matrix in (total, noise))
+    signal, same, own = total - noise, codes[:, None] == codes, np.eye(len(codes), dtype=bool)
+    universal = signal[:, ~same].mean(axis=1)
+    group = np.zeros_like(universal)
+    if (mates := same & ~own).any():
+        group = (signal[:, mates].mean(axis=1) - universal) * mates.any(axis=1).mean()
+    parts = np.stack([universal, group, signal[:, own].mean(axis=1) - universal - group, noise[:, own].mean(axis=1)], 1)
+    return np.sqrt((parts / parts.sum(axis=1, keepdims=True)).var(axis=0) * len(parts))
