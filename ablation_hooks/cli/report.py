@@ -1,0 +1,127 @@
+"""`ablate report`, and the short form that `ablate run` ends with. Imports wait, so that `--help` does not."""
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ablation_hooks.analysis.settings import MARGINS, MEASURES
+from ablation_hooks.hooks.errors import UserError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from ablation_hooks.runs.run import Run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "sources",
+        nargs="*",
+        metavar="DIR_OR_TABLE",
+        help="a run's folder, or a CSV or Parquet table; several are compared",
+    )
+    add(
+        "--out",
+        metavar="DIR",
+        help="where the files go (default: the run's folder; else a new one beside the first source)",
+    )
+    add("--measure", choices=MEASURES, help="what heads are ranked and languages compared by (default: logprob)")
+    add("--groups", metavar="FILE", help="groups of languages of your own, as CSV, YAML or JSON")
+    add("--include-chance", action="store_true", help="also compare languages that are not clearly above chance")
+    margins = ", ".join(f"{name}={margin}" for name, margin in MARGINS.items())
+    add(
+        "--margin",
+        action="append",
+        default=[],
+        metavar="MEASURE=SIZE",
+        help=f"smaller effects are dispensable (default: {margins})",
+    )
+    add("--reference", default="en", metavar="LANGUAGE", help="the language that transfer starts from (default: en)")
+    add(
+        "--replicates",
+        action="append",
+        default=[],
+        nargs="+",
+        metavar="DIR",
+        help="runs to compare that differ only in the training seed; repeatable",
+    )
+    add("--seed", type=int, default=0, help="of the splits, permutations and bootstraps (default: 0)")
+
+
+def main(arguments: argparse.Namespace, console: "Console") -> None:
+    sources, margins = _sources(arguments), dict(map(_margin, arguments.margin))
+    out = Path(arguments.out).expanduser() if arguments.out else _default_out(sources)
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Name a folder with --out.")
+
+    from ablation_hooks.analysis.pipeline import analyze
+    from ablation_hooks.report.render.folder import NUMBERS, PAGE, write_folder
+    from ablation_hooks.report.render.terminal import print_document, print_line, working
+    from ablation_hooks.report.sweep.contents import full_document
+    from ablation_hooks.report.sweep.numbers import numbers
+
+    with working("Analysing", console):
+        result = analyze(
+            sources,
+            measure=arguments.measure,
+            groups=arguments.groups,
+            include_chance=arguments.include_chance,
+            margins=margins,
+            reference=arguments.reference,
+            seed=arguments.seed,
+        )
+        document = full_document(result)
+    print_document(document, console)
+    console.print()
+    with working("Drawing the figures", console):
+        write_folder(document, numbers(result, document), out)
+    print_line(f"Wrote {out / PAGE}", console)
+    print_line(f"Beside it: {NUMBERS}, figures/ (PDF, PNG) and tables/ (CSV, LaTeX).", console)
+
+
+def print_short(run: "Run", console: "Console") -> None:
+    """The findings, the baselines, the heat map, the most important heads and each layer's best head."""
+    from ablation_hooks.analysis.pipeline import analyze
+    from ablation_hooks.report.render.terminal import print_document, print_line, working
+    from ablation_hooks.report.sweep.contents import short_document
+
+    with working("Analysing", console):
+        document = short_document(analyze(run))
+    print_document(document, console)
+    console.print()
+    print_line("For all statistics, a web page, and figures and tables for a paper:", console)
+    print_line(f"  ablate report {shlex.quote(str(run.path))}", console)
+
+
+def _sources(arguments: argparse.Namespace) -> list[list[Path]]:
+    """Sets of replicates, in the order given. A run named both ways counts once."""
+    replicates = [[Path(name).expanduser() for name in names] for names in arguments.replicates]
+    seen = [path.resolve() for paths in replicates for path in paths]
+    if any(len(paths) < 2 for paths in replicates) or len(set(seen)) < len(seen):
+        raise UserError("--replicates takes two runs or more that differ only in the training seed, each named once.")
+    alone = [Path(name).expanduser() for name in arguments.sources]
+    sources = [[path] for path in alone if path.resolve() not in seen] + replicates
+    if not sources:
+        raise UserError(
+            "There is nothing to report on. Name the --out folder of an `ablate run`, or a table of scores."
+        )
+    return sources
+
+
+def _margin(text: str) -> tuple[str, float]:
+    measure, _, size = text.partition("=")
+    try:
+        return measure.strip(), float(size)
+    except ValueError:
+        raise UserError(f"Cannot read --margin {text}. Write it like accuracy=0.005, which is half a point.") from None
+
+
+def _default_out(sources: list[list[Path]]) -> Path:
+    paths = [path if path.name not in ("", "..") else path.resolve() for paths in sources for path in paths]
+    if len(paths) == 1 and paths[0].is_dir():
+        return paths[0]
+    names = [path.name if path.is_dir() else path.stem for path in paths]
+    joined = "-vs-".join(names if len(names) <= 3 else [names[0], f"{len(names) - 1}-more"])
+    return paths[0].parent / f"{joined}-report"

@@ -1,0 +1,149 @@
+"""What a chart shows, free of any plotting library, so that the page and the paper cannot disagree."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ablation_hooks.report.wording import Unit, known
+
+# ColorBrewer's RdBu, and Okabe and Ito's palette: both stay distinct under the common kinds of colour blindness.
+DIVERGING = ("#b2182b", "#d6604d", "#f4a582", "#fddbc7", "#f7f7f7", "#d1e5f0", "#92c5de", "#4393c3", "#2166ac")
+DISTINCT = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+NO_VALUE = "#bdbdbd"
+INK = "#1c1c1c"
+
+Texts = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    labels: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Colours from -limit to +limit, or from 0 for a size without a sign. Values beyond take the last colour."""
+
+    title: str
+    limit: float
+    factor: float = 1
+    """What the data were multiplied by, to be shown."""
+    signed: bool = True
+    clipped: bool = False
+
+    @property
+    def lowest(self) -> float:
+        return -self.limit if self.signed else 0.0
+
+    @property
+    def colors(self) -> tuple[str, ...]:
+        return DIVERGING if self.signed else DIVERGING[len(DIVERGING) // 2 :: -1]
+
+    @property
+    def caveat(self) -> str:
+        return " A few values lie beyond the scale, and take its last colour." if self.clipped else ""
+
+    def color(self, value: float) -> str:
+        if np.isnan(value):
+            return NO_VALUE
+        stops = np.linspace(self.lowest, self.limit, len(self.colors))
+        channels = zip(*(bytes.fromhex(color[1:]) for color in self.colors), strict=True)
+        return "#" + bytes(round(np.interp(value, stops, channel)) for channel in channels).hex()
+
+
+@dataclass(frozen=True)
+class Legend:
+    """A colour for each kind of cell. A heat map's values are then positions in `colors`."""
+
+    colors: Mapping[str, str]
+
+    def color(self, value: float) -> str:
+        return NO_VALUE if np.isnan(value) else list(self.colors.values())[int(value)]
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """`values`, `marks` (written in the cells) and `details` (shown on hover) are [row][column]. NaN is no value."""
+
+    title: str
+    rows: Axis
+    columns: Axis
+    values: np.ndarray
+    scale: Scale | Legend
+    marks: Texts
+    details: Texts
+    outline_diagonal: bool = False
+
+
+@dataclass(frozen=True)
+class Series:
+    """One value for each category, with its interval. NaN is no value, or no interval."""
+
+    name: str
+    values: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    details: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Dots:
+    """Estimates with intervals, side by side in each category, and a line at `reference`."""
+
+    title: str
+    categories: Axis
+    value_title: str
+    series: Sequence[Series]
+    reference: float | None = 0.0
+
+    def positions(self, index: int) -> np.ndarray:
+        step = min(0.2, 0.7 / len(self.series))
+        return np.arange(len(self.categories.labels)) + (index - (len(self.series) - 1) / 2) * step
+
+
+Chart = Heatmap | Dots
+
+
+def scale_for(title: str, values: np.ndarray, factor: float = 1, *, signed: bool = True) -> Scale:
+    """It reaches the largest value, unless a few outliers would leave every other cell white."""
+    sizes = np.abs(values[np.isfinite(values)]) * factor
+    if not sizes.any():
+        return Scale(title, 1.0, factor, signed)
+    limit = float(min(sizes.max(), 1.5 * np.quantile(sizes[sizes > 0], 0.99)))
+    return Scale(title, limit, factor, signed, clipped=bool(sizes.max() > limit))
+
+
+def heatmap_of(
+    title: str,
+    rows: Axis,
+    columns: Axis,
+    cells: Mapping[tuple[str, str], tuple[float, str, str]],
+    scale: Scale | Legend,
+) -> Heatmap:
+    """`cells` gives a value, a mark and details by the labels of a row and a column. The others have no value."""
+    grid = [[cells.get((row, column), (np.nan, "", "")) for column in columns.labels] for row in rows.labels]
+    values = np.array([[cell[0] for cell in row] for row in grid], float)
+    marks, details = [[cell[1] for cell in row] for row in grid], [[cell[2] for cell in row] for row in grid]
+    return Heatmap(title, rows, columns, values, scale, marks, details)
+
+
+def series_of(name: str, rows: pd.DataFrame, label: str, key: str, unit: Unit, prefix: str | None = "") -> Series:
+    """A row for each category. The interval's ends are under `prefix` + `low` and `high`; None is no interval."""
+    values = rows[key].to_numpy(float)
+    low, high = (
+        np.full(len(rows), np.nan) if prefix is None else rows[prefix + end].to_numpy(float) for end in ("low", "high")
+    )
+    details = [
+        f"{category}\n{name}: {unit.in_words(value, *ends) if known(ends[0]) else unit(value)}"
+        for category, value, *ends in zip(rows[label], values, low, high, strict=True)
+    ]
+    return Series(name, values * unit.factor, low * unit.factor, high * unit.factor, details)
+
+
+def ink_on(background: str) -> str:
+    """The text colour that can be read on `background`."""
+    red, green, blue = bytes.fromhex(background[1:])
+    return INK if 0.299 * red + 0.587 * green + 0.114 * blue > 125 else "#ffffff"

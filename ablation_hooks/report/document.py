@@ -1,0 +1,112 @@
+"""A report's contents, free of any medium. Every string is plain text. A `name` names a file, so is never a user's."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from typing import Any
+
+import pandas as pd
+
+from ablation_hooks.report.charts import Chart
+
+Row = Mapping[Any, Any]
+
+
+class Medium(Flag):
+    TERMINAL = auto()
+    PAGE = auto()
+    FILES = auto()
+    ALL = TERMINAL | PAGE | FILES
+
+
+@dataclass(frozen=True)
+class Column:
+    header: str
+    cell: Callable[[Row], str]
+    numeric: bool = True
+    shade: Callable[[Row], str | None] = lambda row: None
+    """A background colour, where the medium has colour. It may only repeat what the text says."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """`columns` turn the rows of `shown` into text. The CSV file holds `data` unrounded: by default, `shown`."""
+
+    name: str
+    title: str
+    note: str
+    shown: pd.DataFrame
+    columns: Sequence[Column]
+    data: pd.DataFrame | None = None
+    keys: int = 1
+    """How many leading columns identify a row. A terminal repeats them when it has to split the table."""
+    media: Medium = Medium.ALL
+
+    def rows(self) -> list[list[str]]:
+        return [[column.cell(row) for column in self.columns] for row in self.shown.to_dict("records")]
+
+    def shades(self) -> list[list[str | None]]:
+        return [[column.shade(row) for column in self.columns] for row in self.shown.to_dict("records")]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Panels of one kind; heat maps share one scale. `key` explains the marks, and is drawn into the files too."""
+
+    name: str
+    title: str
+    caption: str
+    panels: Sequence[Chart]
+    key: str = ""
+    media: Medium = Medium.PAGE | Medium.FILES
+
+
+@dataclass(frozen=True)
+class Explorer:
+    """Figures to choose among on the page. A view is keyed by one option of each control; the first is shown first."""
+
+    name: str
+    controls: Sequence[str]
+    views: Mapping[tuple[str, ...], Figure]
+    media: Medium = Medium.PAGE
+
+    def options(self) -> dict[str, list[str]]:
+        return {name: list(dict.fromkeys(key[i] for key in self.views)) for i, name in enumerate(self.controls)}
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    media: Medium = Medium.TERMINAL | Medium.PAGE
+
+
+Block = Table | Figure | Explorer | Paragraph
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    blocks: Sequence[Block]
+
+    def shown_in(self, medium: Medium) -> list[Block]:
+        return [block for block in self.blocks if medium in block.media]
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subtitle: str
+    warnings: Sequence[str]
+    """What a reader must know before trusting any number."""
+    findings: Sequence[str]
+    sections: Sequence[Section]
+    stamps: Sequence[str] = field(default_factory=tuple)
+    """The warnings in brief, carried by every figure and table file, since those travel alone."""
+
+    def files(self) -> Iterator[Table | Figure]:
+        for section in self.sections:
+            for block in section.blocks:
+                for part in block.views.values() if isinstance(block, Explorer) else [block]:
+                    if isinstance(part, Table | Figure) and Medium.FILES in part.media:
+                        yield part

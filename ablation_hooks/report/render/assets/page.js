@@ -1,0 +1,35 @@
+"use strict";
+
+const figures = JSON.parse(document.getElementById("figures").textContent);
+const config = { displayModeBar: false, responsive: true, typesetMath: false };
+const absent = { title: "", caption: "These results hold nothing for this choice.", panels: [] };
+
+async function draw(figure) {
+  const choice = [...figure.querySelectorAll("select")].map((select) => select.selectedIndex).join(",");
+  const view = figures[figure.dataset.figure][choice] ?? absent;
+  const holder = figure.querySelector(".panels");
+  figure.querySelector("h3").textContent = view.title;
+  figure.querySelector("figcaption").textContent = view.caption;
+  holder.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
+
+  // Every panel is in place before any is drawn, since a plot takes the width that it finds.
+  const plots = view.panels.map((panel) => {
+    const box = Object.assign(document.createElement("div"), { className: "panel" });
+    const title = Object.assign(document.createElement("h4"), { textContent: panel.title });
+    const plot = Object.assign(document.createElement("div"), { className: "plot" });
+    box.style.maxWidth = `${panel.width}px`;
+    plot.style.height = `${panel.layout.height}px`;
+    box.append(title, plot);
+    return plot;
+  });
+  holder.replaceChildren(...plots.map((plot) => plot.parentElement));
+  // plotly.js writes into what it is given.
+  const panels = structuredClone(view.panels);
+  await Promise.all(plots.map((plot, i) => Plotly.newPlot(plot, panels[i].data, panels[i].layout, config)));
+  figure.dataset.drawn = choice;
+}
+
+for (const figure of document.querySelectorAll("figure[data-figure]")) {
+  figure.addEventListener("change", () => draw(figure));
+  draw(figure);
+}

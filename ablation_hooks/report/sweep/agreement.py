@@ -1,0 +1,195 @@
+"""Do languages rank the heads alike?"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.report import columns
+from ablation_hooks.report.charts import Axis, Heatmap, Scale, heatmap_of, scale_for
+from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Row, Section, Table
+from ablation_hooks.report.sweep.measures import NOUN, headline_grid, measure_of
+from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, one_grid_in_terminal, records, where
+from ablation_hooks.report.wording import CORRELATION, Unit, known
+
+_HUNDREDTHS = Unit(0, 100)
+_PAIR_COLUMNS = {
+    "spearman_disjoint": "Spearman ρ, disjoint items",
+    "ceiling": "Noise ceiling",
+    "ratio": "Ratio to the ceiling",
+    "kendall_disjoint": "Kendall τ, disjoint items",
+    "spearman_same": "Spearman ρ, same items",
+    "kendall_same": "Kendall τ, same items",
+}
+_STATISTICS = {
+    "spearman": "Spearman ρ",
+    "kendall": "Kendall τ",
+    "within_layers": "Spearman ρ within layers",
+    "kendall_w": "Kendall's W",
+}
+READING = (
+    "Disjoint items: one half of the items against the other half. The ceiling is a profile against itself, "
+    "likewise; the ratio is withheld where that is near zero. On the same items, translations share their noise."
+)
+
+AGREEMENT_COLUMNS = [
+    columns.estimate("Disjoint items\n[95% CI]", "disjoint_items", CORRELATION, "disjoint_"),
+    columns.estimate("Noise ceiling\n[95% CI]", "ceiling", CORRELATION, "ceiling_"),
+    columns.estimate("Ratio\n[95% CI]", "ratio", CORRELATION, "ratio_"),
+    columns.number("Same\nitems", "same_items", CORRELATION),
+]
+
+
+def in_words(row: Row) -> str:
+    """Of a row of `agreement` or `run_agreement`."""
+    disjoint = CORRELATION.in_words(row["disjoint_items"], row["disjoint_low"], row["disjoint_high"])
+    ceiling = CORRELATION.in_words(row["ceiling"], row["ceiling_low"], row["ceiling_high"])
+    sentence = f"Spearman ρ of {disjoint} on disjoint items, beside a noise ceiling of {ceiling}"
+    if known(row["ratio"]):
+        return f"{sentence}: a ratio of {CORRELATION.in_words(row['ratio'], row['ratio_low'], row['ratio_high'])}."
+    return f"{sentence}. That ceiling is too near zero to tell how far they agree; more items would raise it."
+
+
+def findings(analysis: Analysis) -> list[str]:
+    grid = headline_grid(analysis)
+    if not (rows := records(analysis.agreement, grid=grid)):
+        return [f"Languages are not compared. {analysis.why_absent('agreement', grid=grid)}"]
+    (row,) = rows
+    compared = f"The {row['languages']} languages compared rank the {NOUN[grid]}s"
+    sentence = f"{compared}, by {measure_of(analysis, grid=grid).change}, with a mean {in_words(row)}"
+    if known(row["same_items"]):
+        sentence += f" On all of the same items ρ is {CORRELATION(row['same_items'])}, which counts shared noise too."
+    return [sentence]
+
+
+def section(analysis: Analysis) -> Section:
+    blocks = absences(analysis, "agreement", "agreement")
+    if len(analysis.agreement):
+        measure, grid = measure_of(analysis), headline_grid(analysis)
+        note = f"Mean Spearman ρ over pairs of languages, on the {measure.change}. {READING}"
+        rows = analysis.agreement.assign(measure=measure.name)
+        shown = [columns.text("Grid", "grid"), *AGREEMENT_COLUMNS]
+        blocks.append(Table("agreement", "Agreement beside its noise ceiling", note, rows, shown))
+        if len(analysis.pairs):
+            blocks += [_explorer(analysis), *_terminal_matrix(analysis, grid), _pair_table(analysis)]
+        blocks += one_grid_in_terminal(_statistic_table(analysis), grid)
+    return Section("agreement", "Do languages agree?", [*blocks, *_left_out(analysis)])
+
+
+def _statistic_table(analysis: Analysis) -> Table:
+    measure = measure_of(analysis)
+    shown = [
+        columns.text("Grid", "grid"),
+        Column(
+            "Statistic",
+            lambda row: (
+                f"Overlap of the top {row['top']}"
+                if row["top"]
+                else _STATISTICS.get(row["statistic"], row["statistic"])
+            ),
+            numeric=False,
+        ),
+        columns.number("Disjoint items", "disjoint_items", CORRELATION),
+        columns.number("Noise ceiling", "ceiling", CORRELATION),
+        columns.number("Same items", "same_items", CORRELATION),
+        columns.number("Chance", "chance", CORRELATION),
+    ]
+    rows = analysis.agreement_statistics.assign(measure=measure.name)
+    return Table(
+        "agreement-statistics", "Other statistics of agreement", f"On the {measure.change}.", rows, shown, keys=2
+    )
+
+
+def _pair_table(analysis: Analysis) -> Table:
+    measure = measure_of(analysis)
+    rows = analysis.pairs.assign(measure=measure.name)
+    once = rows[rows["language_a"] < rows["language_b"]]
+    once = pd.concat([where(once, grid=grid).sort_values(["language_a", "language_b"]) for grid in analysis.grids])
+    shown = [
+        columns.text("Grid", "grid"),
+        Column("Pair", lambda row: f"{row['language_a']}, {row['language_b']}", numeric=False),
+        *(
+            columns.number(title.replace(", ", ",\n").replace(" the ", "\nthe "), key, CORRELATION)
+            for key, title in _PAIR_COLUMNS.items()
+        ),
+    ]
+    return Table("pairs", "Each pair of languages", f"On the {measure.change}.", once, shown, rows, 2, NOT_TERMINAL)
+
+
+def _terminal_matrix(analysis: Analysis, grid: str) -> list[Block]:
+    if (rows := where(analysis.pairs, grid=grid)).empty:
+        return []
+    order = list(dict.fromkeys(rows["language_a"]))
+    values = {(row["language_a"], row["language_b"]): row["spearman_disjoint"] for row in records(rows)}
+    scale = scale_for("", rows["spearman_disjoint"].to_numpy(float))
+
+    def column(other: str) -> Column:
+        return Column(
+            other,
+            lambda row: _HUNDREDTHS(values[row["language"], other]),
+            shade=lambda row: scale.color(values[row["language"], other]),
+        )
+
+    title = f"Spearman ρ × 100 on disjoint items, {grid} grid"
+    note = "Like languages are side by side. The diagonal holds each language's noise ceiling."
+    shown = [columns.text("", "language"), *map(column, order)]
+    return [Table("matrix", title, note, pd.DataFrame({"language": order}), shown, media=Medium.TERMINAL)]
+
+
+def _explorer(analysis: Analysis) -> Explorer:
+    choices = {
+        "disjoint items, beside the ceiling": ("disjoint", ["spearman_disjoint", "ceiling"]),
+        "ratio to the ceiling": ("ratio", ["ratio"]),
+        "same items": ("same-items", ["spearman_same", "kendall_same"]),
+    }
+    readings = {
+        "disjoint": "The outlined diagonal holds each language's own ceiling. Grey: a ceiling near zero.",
+        "ratio": "100 is as much agreement as the noise allows; estimates can exceed it. Grey: a ceiling near zero.",
+        "same-items": "Translations share their noise, which counts as agreement here.",
+    }
+    views: dict[tuple[str, ...], Figure] = {}
+    for grid in dict.fromkeys(analysis.pairs["grid"]):
+        rows, measure = where(analysis.pairs, grid=grid), measure_of(analysis, grid=grid)
+        for choice, (name, keys) in choices.items():
+            shown = rows if name == "disjoint" else rows[rows["language_a"] != rows["language_b"]]
+            values = shown[keys].to_numpy(float)
+            if np.isnan(values).all():
+                continue
+            scale = scale_for("Ratio × 100" if name == "ratio" else "Correlation × 100", values.ravel(), 100)
+            axis = Axis("", list(dict.fromkeys(rows["language_a"])))
+            panels = [replace(_matrix(shown, axis, key, scale), outline_diagonal=name == "disjoint") for key in keys]
+            key = f"{measure.title}, {grid} grid; languages in clustered order. {readings[name]}"
+            title = "Agreement between each pair of languages"
+            views[choice, grid] = Figure(f"agreement-{grid}-{name}", title, scale.caveat.strip(), panels, key)
+    return Explorer("agreement", ["Matrix", "Grid"], views)
+
+
+def _matrix(rows: pd.DataFrame, axis: Axis, key: str, scale: Scale) -> Heatmap:
+    cells = {}
+    for row in records(rows):
+        if known(row[key]):
+            lines = [f"{title}: {CORRELATION(row[name])}" for name, title in _PAIR_COLUMNS.items() if known(row[name])]
+            details = "\n".join([f"{row['language_a']} and {row['language_b']}", *lines])
+            cells[row["language_a"], row["language_b"]] = (row[key] * scale.factor, _HUNDREDTHS(row[key]), details)
+    return heatmap_of(_PAIR_COLUMNS[key], axis, axis, cells, scale)
+
+
+def _left_out(analysis: Analysis) -> list[Block]:
+    if analysis.left_out.empty:
+        return []
+    rows = (
+        analysis.left_out.groupby(["grid", "sections", "reason"], sort=False)["language"].agg(", ".join).reset_index()
+    )
+    shown = [
+        columns.text("Grid", "grid"),
+        columns.text("Languages", "language"),
+        columns.text("Left out of", "sections"),
+        columns.text("Because", "reason"),
+    ]
+    table = Table("left-out", "Languages left out", "", rows, shown, analysis.left_out, 2, NOT_TERMINAL)
+    sentences = [
+        f"Left out of {row['sections']} in the {row['grid']} grid: {row['language']} ({row['reason']})."
+        for row in records(rows)
+    ]
+    return [table, Paragraph(" ".join(sentences), Medium.TERMINAL)]

@@ -1,0 +1,66 @@
+"""How well does the model do with no head ablated?"""
+
+import pandas as pd
+
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.settings import OVERALL
+from ablation_hooks.report import columns
+from ablation_hooks.report.charts import Axis, Dots, series_of
+from ablation_hooks.report.document import Column, Figure, Section, Table
+from ablation_hooks.report.sweep.measures import overall, shown_languages
+from ablation_hooks.report.sweep.parts import records
+from ablation_hooks.report.wording import COUNT, PERCENT, known, listed
+
+
+def findings(analysis: Analysis) -> list[str]:
+    table = analysis.baselines
+    (whole,) = records(table, language=overall(analysis))
+    sentence = (
+        f"With no head ablated, accuracy is {PERCENT.in_words(whole['accuracy'], whole['low'], whole['high'], '%')}"
+    )
+    if known(whole["macro_f1"]):
+        sentence += (
+            f" and macro-F1 {PERCENT.in_words(whole['macro_f1'], whole['macro_f1_low'], whole['macro_f1_high'])}"
+        )
+    rows = records(table[table["language"] != OVERALL].sort_values("accuracy", kind="stable"))
+    if rows[0]["accuracy"] < rows[-1]["accuracy"]:
+        lowest, highest = (f"{PERCENT(row['accuracy'])}% in {row['language']}" for row in (rows[0], rows[-1]))
+        sentence += f". Accuracy ranges from {lowest} to {highest}"
+    sentences = [f"{sentence}."]
+    if weak := sorted(row["language"] for row in rows if row["at_chance"]):
+        fate = "They are" if len(weak) > 1 else "It is"
+        if len(rows) == 1:
+            fate = "Its effects may say little about the task."
+        elif analysis.settings.include_chance:
+            fate += " compared with the others all the same, as asked."
+        else:
+            fate += " left out of comparisons between languages, but not of the pooled effects."
+        sentences.append(f"Accuracy is not clearly above chance in {listed(weak)}. {fate}")
+    return sentences
+
+
+def section(analysis: Analysis) -> Section:
+    rows = analysis.baselines[analysis.baselines["language"].isin(shown_languages(analysis))]
+    shown = [
+        columns.text("Language", "language"),
+        columns.number("Items", "n", COUNT),
+        columns.estimate("Accuracy [95% CI]", "accuracy", PERCENT),
+    ]
+    series = [series_of("Accuracy", rows, "language", "accuracy", PERCENT)]
+    if rows["macro_f1"].notna().any():
+        shown.append(columns.estimate("Macro-F1 [95% CI]", "macro_f1", PERCENT, "macro_f1_"))
+        series.append(series_of("Macro-F1", rows, "language", "macro_f1", PERCENT, "macro_f1_"))
+    if rows["chance"].notna().any():
+        shown.append(columns.number("Chance", "chance", PERCENT))
+        series.append(series_of("Chance", rows, "language", "chance", PERCENT, None))
+    note = "In percent, with no head ablated."
+    if rows["at_chance"].any():
+        shown.append(Column("", lambda row: "at chance" if row["at_chance"] else "", numeric=False))
+        note += " At chance: the interval reaches the accuracy of the same predictions dealt at random."
+    table = Table("baselines", "Baseline", note, rows, shown, analysis.baselines)
+    return Section("baseline", "Baseline", [table, _figure(rows, series)])
+
+
+def _figure(rows: pd.DataFrame, series: list) -> Figure:
+    chart = Dots("", Axis("Language", list(rows["language"])), "Baseline (%)", series, reference=None)
+    return Figure("baselines", "Baseline by language", "", [chart], key="Lines are 95% intervals.")

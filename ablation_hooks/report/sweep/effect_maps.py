@@ -1,0 +1,138 @@
+"""Effects as heat maps: layers by heads, on one scale for all languages."""
+
+import math
+from collections.abc import Callable
+
+import pandas as pd
+
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.report import columns
+from ablation_hooks.report.charts import Axis, Heatmap, Scale, heatmap_of, scale_for
+from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Row, Table
+from ablation_hooks.report.sweep import measures
+from ablation_hooks.report.sweep.measures import ABLATED, Measure, in_language, mark, measure_of, overall
+from ablation_hooks.report.sweep.parts import records, where
+from ablation_hooks.report.wording import MISSING, Unit
+
+HEAD_GRIDS = ("single", "all-but-one")
+
+
+def head_axes(rows: pd.DataFrame) -> tuple[Axis, Axis]:
+    """The rows are in the order of their layers."""
+    heads = [str(head) for head in sorted(set(rows["head"]))]
+    return Axis("Layer", list(dict.fromkeys(rows["layer"]))), Axis("Head", heads)
+
+
+def head_place(row: Row) -> tuple[str, str]:
+    return row["layer"], str(row["head"])
+
+
+def terminal_map(analysis: Analysis, grid: str) -> Table:
+    """The pooled effects as a table of short numbers, which reads as well without its colours."""
+    measure, language = measure_of(analysis, grid=grid), overall(analysis)
+    rows = where(analysis.effects, measure=measure.name, grid=grid, language=language)
+    layers, heads = head_axes(rows)
+    unit, in_units = _short_unit(measure, rows["estimate"].abs().max())
+    cells = {head_place(row): row for row in records(rows)}
+    scale = effect_scale(measure, rows)
+    shown = [effect_column(f"H{head}", cells, "layer", head, unit, scale) for head in heads.labels]
+    return Table(
+        f"map-{grid}",
+        f"{measure.title} with {ABLATED[grid]}: {in_language(language)}",
+        f"{in_units}{key_of(measure, rows)}",
+        pd.DataFrame({"layer": layers.labels}),
+        [columns.text("", "layer"), *shown],
+        media=Medium.TERMINAL,
+    )
+
+
+def effect_column(
+    header: str, cells: dict[tuple[str, str], Row], key: str, name: str, unit: Unit, scale: Scale | None
+) -> Column:
+    """Marked and shaded effects. A row's is `cells[row[key], name]`."""
+
+    def cell(row: Row) -> str:
+        effect = cells.get((row[key], name))
+        return f"{MISSING} " if effect is None else f"{unit(effect['estimate'])}{mark(effect) or ' '}"
+
+    def shade(row: Row) -> str | None:
+        effect = cells.get((row[key], name))
+        return None if effect is None or scale is None else scale.color(effect["estimate"] * scale.factor)
+
+    return Column(f"{header} ", cell, shade=shade)
+
+
+def effect_scale(measure: Measure, rows: pd.DataFrame) -> Scale:
+    return scale_for(measure.title, rows["estimate"].to_numpy(float), measure.unit.factor, signed=measure.signed)
+
+
+def key_of(measure: Measure, rows: pd.DataFrame) -> str:
+    return measure.key(temperature=bool(rows["temperature_only"].any()))
+
+
+def language_maps(rows: pd.DataFrame, languages: list[str], measure: Measure, scale: Scale) -> dict[str, Heatmap]:
+    """`rows` are of one grid and measure. The last language is the pooled one, which has every condition."""
+    axes = head_axes(where(rows, language=languages[-1]))
+    return {
+        language: _map(in_language(language), axes, where(rows, language=language), head_place, measure, scale)
+        for language in languages
+    }
+
+
+def figures(analysis: Analysis) -> list[Block]:
+    """On the page, one map at a time. In files, a sheet of every language for each grid and measure."""
+    languages, whole = measures.shown_languages(analysis), overall(analysis)
+    views: dict[tuple[str, ...], Figure] = {}
+    layer_views: dict[tuple[str, ...], Figure] = {}
+    sheets: list[Block] = []
+    for grid in analysis.grids:
+        for name in dict.fromkeys([analysis.settings.measure, *analysis.measures]):
+            measure, rows = measure_of(analysis, name, grid), where(analysis.effects, measure=name, grid=grid)
+            scale, key = effect_scale(measure, rows), key_of(measure, rows)
+            title, file = f"{measure.title} with {ABLATED[grid]}", f"effects-{grid}-{name}"
+            caption = f"One colour scale for all languages.{scale.caveat}"
+            if grid not in HEAD_GRIDS:
+                axes = Axis("Language", languages), Axis("Layer", list(where(rows, language=whole)["layer"]))
+                rows = rows[rows["language"].isin(languages)]
+                chart = _map(ABLATED[grid], axes, rows, lambda row: (row["language"], row["layer"]), measure, scale)
+                layer_views[(measure.noun,)] = Figure(file, title, caption, [chart], key)
+                continue
+            maps = language_maps(rows, languages, measure, scale)
+            key = f"Each cell: {ABLATED[grid]}. {key}"
+            sheets.append(Figure(file, title, caption, list(maps.values()), key, Medium.FILES))
+            for language in dict.fromkeys([whole, *languages]):
+                alone = language == whole and len(languages) > 1 and name == analysis.settings.measure
+                media = Medium.PAGE | Medium.FILES if alone else Medium.PAGE
+                views[language, measure.noun, grid] = Figure(
+                    f"{file}-all", title, caption, [maps[language]], key, media
+                )
+    explorers = [
+        Explorer("effects", ["Language", "Measure", "Grid"], views),
+        Explorer("layers", ["Measure"], layer_views),
+    ]
+    return [*(explorer for explorer in explorers if explorer.views), *sheets]
+
+
+def _map(
+    title: str,
+    axes: tuple[Axis, Axis],
+    rows: pd.DataFrame,
+    place: Callable[[Row], tuple[str, str]],
+    measure: Measure,
+    scale: Scale,
+) -> Heatmap:
+    cells = {
+        place(row): (row["estimate"] * scale.factor, mark(row), measures.effect_details(row, measure))
+        for row in records(rows)
+    }
+    return heatmap_of(title, *axes, cells, scale)
+
+
+def _short_unit(measure: Measure, largest: float) -> tuple[Unit, str]:
+    """Four characters a number, so that twelve heads fit 80 columns."""
+    if measure.after:
+        return Unit(1, measure.unit.factor, signed=True), ""
+    power = (
+        3 if 0.02 <= largest < 0.9995 or largest == 0 else min(max(2 - math.floor(math.log10(largest * 1.001)), 0), 6)
+    )
+    return Unit(0, 10**power, signed=measure.signed), f"In units of {10**-power:.{power}f}. "

@@ -1,0 +1,192 @@
+"""Which heads matter, and in which language?"""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.settings import ALPHA, OVERALL
+from ablation_hooks.report import columns
+from ablation_hooks.report.document import Block, Column, Medium, Row, Section, Table
+from ablation_hooks.report.sweep import effect_maps, measures
+from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, headline_grid, in_language, measure_of, overall
+from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, where
+from ablation_hooks.report.wording import COUNT, MISSING, counted, equation, known, listed
+
+_TOP = 8
+_VERDICTS = {"matters": "Matter", "dispensable": "Dispensable", "undecided": "Undecided"}
+_CONFIDENCE = "† Over half of the effect goes once each condition's temperature is fitted."
+
+
+def findings(analysis: Analysis) -> list[str]:
+    if analysis.effects.empty:
+        return [analysis.why_absent("effects") or ""]
+    sentences = _grid_findings(analysis) if analysis.grids else []
+    measure, custom = measure_of(analysis, grid="custom"), _pooled(analysis, "custom")
+    for row in records(custom.head(3)):
+        sentences.append(f"Under {row['condition']}, the {measure.change} is {_judged(row, measure)}.")
+    return sentences
+
+
+def section(analysis: Analysis, *, short: bool = False) -> Section:
+    blocks = absences(analysis, "effects", "effects")
+    if analysis.grids:
+        grid = headline_grid(analysis)
+        blocks += [] if short else effect_maps.figures(analysis)
+        blocks += [effect_maps.terminal_map(analysis, grid)] if grid in effect_maps.HEAD_GRIDS else []
+        if len(top := _ranked(_pooled(analysis, grid), measure_of(analysis)).head(_TOP)):
+            what = "heads" if grid == "single" else "conditions"
+            note = "Chosen as the largest on these same items, so their size is likely overstated."
+            blocks.append(_pooled_table(analysis, "top-heads", f"The most important {what}", top, note))
+            blocks += _by_language(analysis, "top-heads-by-language", top)
+        if len(analysis.languages) > 1 and not short:
+            blocks.append(_language_summary(analysis, grid))
+    if len(custom := _pooled(analysis, "custom")):
+        blocks.append(_pooled_table(analysis, "custom", "Other conditions", custom))
+        blocks += _by_language(analysis, "custom-by-language", custom)
+    if not short and len(analysis.effects):
+        rows = where(analysis.effects, measure=analysis.settings.measure, language=overall(analysis))
+        every = _pooled_table(analysis, "effects", "Every condition", rows)
+        blocks += [replace(every, data=analysis.effects, media=NOT_TERMINAL), *_undecided_table(analysis)]
+    return Section("effects", "Which heads matter?", blocks)
+
+
+def _pooled(analysis: Analysis, grid: str, measure: str | None = None) -> pd.DataFrame:
+    return where(analysis.effects, measure=measure or analysis.settings.measure, grid=grid, language=overall(analysis))
+
+
+def _ranked(rows: pd.DataFrame, measure: Measure) -> pd.DataFrame:
+    """The conditions that do harm, the worst first."""
+    harm = -rows["estimate"] if measure.signed else rows["estimate"]
+    return rows.loc[harm[harm > 0].sort_values(ascending=False, kind="stable").index]
+
+
+def _judged(row: Row, measure: Measure) -> str:
+    q = f", {equation('q', row['q'])}" if known(row["q"]) else ""
+    verdict = "it matters" if row["verdict"] == "matters" else row["verdict"]
+    return measure.in_words(row) + q + (f": {verdict}" if verdict else "")
+
+
+def _grid_findings(analysis: Analysis) -> list[str]:
+    grid = headline_grid(analysis)
+    measure, rows = measure_of(analysis, grid=grid), _pooled(analysis, grid)
+    place = "With all languages pooled" if len(analysis.languages) > 1 else f"In {overall(analysis)}"
+    sentences = []
+    for name in dict.fromkeys([measure.name, "accuracy"]):
+        if (judged := measure_of(analysis, name, grid)).margin is not None:
+            sentences.append(f"{place}, by the {judged.change}, {_counts(_pooled(analysis, grid, name), judged, grid)}")
+    if top := records(_ranked(rows, measure).head(1)):
+        largest = f"The largest {'loss' if measure.signed else 'sensitivity'} is that of {top[0]['condition']}"
+        sentences.append(f"{largest}. Its {measure.change} is {_judged(top[0], measure)}.")
+    else:
+        harm = f"lowered {measure.noun}" if measure.signed else "changed anything"
+        sentences.append(f"On these items no ablation of the {grid} grid {harm}.")
+    for row in records(analysis.undecided, measure=measure.name, grid=grid, scope="languages"):
+        if row["undecided"] and (len(analysis.languages) > 1 or known(row["items_needed"])):
+            sentences.append(_undecided_finding(analysis, row))
+    return sentences
+
+
+def _counts(rows: pd.DataFrame, measure: Measure, grid: str) -> str:
+    matter, dispensable, undecided = (len(where(rows, verdict=name)) for name in _VERDICTS)
+    verb = "is shown to matter" if matter == 0 else "matters" if matter == 1 else "matter"
+    sentence = (
+        f"{matter or 'none'} of {counted(len(rows), NOUN[grid])} {verb} (q < {ALPHA}); {dispensable} "
+        f"{'is' if dispensable == 1 else 'are'} dispensable ({measure.within_margin}) and {undecided} undecided."
+    )
+    for direction in ("hurts", "helps"):
+        if len(part := where(rows, direction=direction).sort_values("estimate", ascending=direction == "hurts")):
+            sentence += f" Ablating {direction} for {listed(part['condition'], 4)}."
+    if flagged := int(rows["temperature_only"].sum()):
+        sentence += f" For {flagged} of those that matter, most of the effect is a change in the model's confidence."
+    return sentence
+
+
+def _undecided_finding(analysis: Analysis, row: Row) -> str:
+    sentence = (
+        f"Within single languages, {COUNT(row['undecided'])} of {counted(row['effects'], 'effect')} remain undecided."
+    )
+    if not known(row["items_needed"]):
+        return sentence
+    sentence += f" About {COUNT(row['items_needed'])} items per language would settle four in five of them"
+    sizes = [about.get("examples") for about in (analysis.manifest or {}).get("languages", {}).values()]
+    beyond = sizes and all(sizes) and row["items_needed"] > max(sizes)
+    return sentence + (", which is more than this split has." if beyond else ".")
+
+
+def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame, note: str = "") -> Table:
+    """The chosen measure in full, and accuracy and F1 beside it."""
+    grids = set(rows["grid"])
+    measure = measure_of(analysis, grid=next(iter(grids)) if len(grids) == 1 else None)
+    shown = [columns.text("Head" if grids == {"single"} else "Condition", "condition"), measure.column()]
+    if measure.margin is not None:
+        shown += [columns.p_value("q", "q"), Column("Verdict", measures.verdict, numeric=False)]
+    notes, data = [f"{measure.title}, {in_language(overall(analysis))}.", note], [rows]
+    beside = [name for name in ("accuracy", "macro_f1") if name in analysis.measures and name != measure.name]
+    for other in (measure_of(analysis, name) for name in beside):
+        effects = where(analysis.effects, measure=other.name, language=overall(analysis))
+        data.append(effects := effects[effects["condition"].isin(rows["condition"])])
+        cells = {(row["condition"], ""): row for row in records(effects)}
+        header = "Δ acc." if other.name == "accuracy" else "Δ F1"
+        shown.append(effect_maps.effect_column(header, cells, "condition", "", other.unit, None))
+    if beside:
+        notes.append("Marked columns are in points: * matters, ? undecided, no mark: dispensable.")
+    if rows["n"].nunique() > 1:
+        shown.append(columns.number("n", "n", COUNT))
+    else:
+        notes.append(f"n = {COUNT(rows['n'].iloc[0])}.")
+    notes += [_CONFIDENCE] * bool(rows["temperature_only"].any())
+    return Table(name, title, " ".join(filter(None, notes)), rows, shown, pd.concat(data))
+
+
+def _by_language(analysis: Analysis, name: str, chosen: pd.DataFrame) -> list[Block]:
+    if len(analysis.languages) == 1:
+        return []
+    measure = measure_of(analysis, grid=chosen["grid"].iloc[0])
+    rows = where(analysis.effects, measure=measure.name)
+    rows = rows[rows["condition"].isin(chosen["condition"])]
+    cells = {(row["language"], row["condition"]): row for row in records(rows)}
+    scale = effect_maps.effect_scale(measure, rows)
+    unit = measure.unit if measure.after else replace(measure.unit, digits=3)
+    shown = [effect_maps.effect_column(name, cells, "language", name, unit, scale) for name in chosen["condition"]]
+    languages = pd.DataFrame({"language": measures.shown_languages(analysis)})
+    note = f"{measure.title}. {effect_maps.key_of(measure, rows)}"
+    title = f"{'Other conditions' if name.startswith('custom') else 'The most important'}, in each language"
+    return [Table(name, title, note, languages, [columns.text("Language", "language"), *shown], rows)]
+
+
+def _language_summary(analysis: Analysis, grid: str) -> Table:
+    measure, rows = measure_of(analysis, grid=grid), []
+    for language in analysis.languages:
+        if len(own := where(analysis.effects, measure=measure.name, grid=grid, language=language)):
+            counts = {name: len(where(own, verdict=name)) for name in _VERDICTS}
+            worst = next(iter(records(_ranked(own, measure).head(1))), {})
+            largest = {key: worst.get(key) for key in ("condition", "estimate", "low", "high")}
+            counts = counts if measure.margin is not None else {}
+            rows.append({"measure": measure.name, "grid": grid, "language": language, **counts, **largest})
+    shown = [columns.text("Language", "language")]
+    if measure.margin is not None:
+        shown += [columns.number(header, key, COUNT) for key, header in _VERDICTS.items()]
+    shown += [columns.text("Worst", "condition"), measure.column()]
+    note = f"{measure.title} with {ABLATED[grid]}. The worst is chosen on these items, so likely overstated."
+    return Table("languages", "Each language's verdicts, and its worst loss", note, pd.DataFrame(rows), shown)
+
+
+def _undecided_table(analysis: Analysis) -> list[Block]:
+    rows = analysis.undecided
+    if len(analysis.languages) == 1:
+        rows = rows[rows["scope"] != OVERALL]
+    nouns = {name: measure_of(analysis, name).noun for name in analysis.measures}
+    shown = [
+        columns.text("Measure", "measure", nouns),
+        columns.text("Grid", "grid"),
+        columns.text("Effects", "scope", {"languages": "per language", OVERALL: "pooled"}),
+        Column("Undecided", lambda row: f"{COUNT(row['undecided'])} of {COUNT(row['effects'])}"),
+        columns.number("Items so far", "items", COUNT),
+        columns.number("Items needed", "items_needed", COUNT),
+    ]
+    note = f"Items per language that are expected to settle four in five of the undecided; {MISSING} for no forecast."
+    title = "How many items would settle the undecided?"
+    return [Table("undecided", title, note, rows, shown, analysis.undecided, 3, Medium.PAGE | Medium.FILES)] * bool(
+        len(rows)
+    )

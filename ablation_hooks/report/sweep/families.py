@@ -1,0 +1,72 @@
+"""Do related languages agree more?"""
+
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.settings import ALPHA
+from ablation_hooks.report import columns
+from ablation_hooks.report.document import Paragraph, Row, Section, Table
+from ablation_hooks.report.sweep.measures import headline_grid, measure_of
+from ablation_hooks.report.sweep.parts import absences, one_grid_in_terminal, records
+from ablation_hooks.report.wording import CORRELATION, CORRELATION_DIFFERENCE, COUNT, equation, known
+
+_UNSCALED = "no language's ranking is reproducible yet"
+
+
+def findings(analysis: Analysis) -> list[str]:
+    rows = records(analysis.families, grid=headline_grid(analysis))
+    return [_finding(row) for row in rows]
+
+
+def _finding(row: Row) -> str:
+    figures = f"within minus between: {CORRELATION_DIFFERENCE(row['difference'])}, {equation('p', row['p'])}"
+    grouping = row["grouping"]
+    if row["smallest_p"] >= ALPHA:
+        least = equation("p", row["smallest_p"])
+        return f"There are too few languages to test for agreement by {grouping}: at best {least} ({figures})."
+    caveat = "" if row["scaled"] else f", but {_UNSCALED}"
+    if row["p"] >= ALPHA:
+        return (
+            f"There is no clear evidence that languages of one {grouping} agree more than others ({figures}){caveat}."
+        )
+    sentence = f"Languages of one {grouping} agree more than others ({figures}){caveat}."
+    if ";" not in row["groups"]:
+        sentence += f" Only one group has two languages or more ({row['groups']})."
+    if known(row["adjusted_p"]):
+        holds = "It holds" if row["adjusted_p"] < ALPHA else "It does not hold"
+        sentence += f" {holds} once closeness in baseline accuracy is allowed for ({equation('p', row['adjusted_p'])})."
+    return sentence
+
+
+def section(analysis: Analysis) -> Section:
+    blocks = absences(analysis, "families", "test of groups")
+    if len(analysis.families):
+        measure, grid = measure_of(analysis), headline_grid(analysis)
+        rows = analysis.families.assign(measure=measure.name)
+        rows = rows.assign(shown=rows["grouping"] + rows["scaled"].map({True: "", False: "†"}))
+        shown = [
+            columns.text("Grid", "grid"),
+            columns.text("Grouping", "shown"),
+            columns.number("Lang.", "languages", COUNT),
+            columns.number("Within", "within", CORRELATION),
+            columns.number("Between", "between", CORRELATION),
+            columns.number("Diff.", "difference", CORRELATION_DIFFERENCE),
+            columns.p_value("p", "p"),
+            columns.p_value("Least\np", "smallest_p"),
+            columns.number("Acc.\nr", "accuracy_r", CORRELATION),
+            columns.p_value("Acc.\np", "accuracy_p"),
+            columns.p_value("Adj.\np", "adjusted_p"),
+        ]
+        note = (
+            f"Agreement on the {measure.change}, on disjoint items and divided by its noise ceiling. Each p is "
+            "one-sided, from permuting languages, and not corrected for the number of rows; least p is the smallest "
+            "that these groups allow. Acc.: the rival explanation, a correlation of agreement with closeness in "
+            "baseline accuracy. Adj.: the test of groups with that closeness held constant."
+        )
+        note += f" † Not divided by a ceiling, since {_UNSCALED}." * (not rows["scaled"].all())
+        table = Table(
+            "families", "Agreement within and between groups", note, rows, shown, rows.drop(columns="shown"), 2
+        )
+        blocks = [*one_grid_in_terminal(table, grid), *blocks]
+        blocks += [
+            Paragraph(f"Groups by {row['grouping']}, {grid} grid. {row['groups']}.") for row in records(rows, grid=grid)
+        ]
+    return Section("families", "Do related languages agree more?", blocks)

@@ -1,0 +1,76 @@
+"""What a run is, and what a reader must know before trusting its numbers."""
+
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, OVERALL
+from ablation_hooks.report.wording import COUNT, counted, listed, rate
+from ablation_hooks.runs.audit import Audit
+
+
+def model_name(analysis: Analysis) -> str | None:
+    return (analysis.manifest or {}).get("model", {}).get("name")
+
+
+def title(analysis: Analysis) -> str:
+    return f"Head ablation: {model_name(analysis) or analysis.name}"
+
+
+def subtitle(analysis: Analysis) -> str:
+    size = f"{counted(len(analysis.languages), 'language')}, {items(analysis)}"
+    conditions = f"{counted(analysis.effects['condition'].nunique(), 'condition')} besides the baseline"
+    if analysis.manifest is None:
+        return f"A table of scores: {size}, {conditions}."
+    return f"Run {analysis.name}: {data_name(analysis)}; {size}; {conditions}; hook {option(analysis, 'hook')}."
+
+
+def option(analysis: Analysis, name: str) -> str:
+    """One of the run's settings; empty if it has none."""
+    value = (analysis.manifest or {}).get("settings", {}).get(name)
+    return "" if value is None else str(value)
+
+
+def data_name(analysis: Analysis) -> str:
+    source = f" of {data}" if (data := option(analysis, "data")) else ""
+    return f"task {option(analysis, 'task')}, {option(analysis, 'split')} split{source}"
+
+
+def items(analysis: Analysis) -> str:
+    sizes = analysis.baselines.loc[analysis.baselines["language"] != OVERALL, "n"]
+    if sizes.min() < sizes.max():
+        return f"{COUNT(sizes.min())} to {COUNT(sizes.max())} items each"
+    return counted(sizes.min(), "item") + " each" * (len(sizes) > 1)
+
+
+def warnings(analysis: Analysis) -> list[str]:
+    sentences = list(analysis.notes)
+    if analysis.audit:
+        # Before the audit's own warning, which the notes hold.
+        place = sentences.index(analysis.audit.warning) if analysis.audit.warning in sentences else len(sentences)
+        sentences.insert(place, audit_in_words(analysis.audit))
+    baselines = analysis.baselines[analysis.baselines["language"] != OVERALL]
+    if len(few := baselines.loc[baselines["clusters"] < FEWEST_CLUSTERS, "language"]):
+        sentences.append(
+            f"Too few items for a verdict in {listed(few)}: one needs {FEWEST_CLUSTERS} independent clusters of items."
+        )
+    return sentences
+
+
+def audit_in_words(audit: Audit) -> str:
+    estimated = f"The screen estimated {audit.estimated:,} of {audit.pairs:,} (example, head) pairs."
+    bound = f"95% upper bound {rate(audit.upper_bound)}"
+    if not audit.audited:
+        return f"{estimated} None was audited, so the miss rate is unknown ({bound})."
+    return (
+        f"{estimated} Its audit computed {audit.audited:,} skipped pairs and found {audit.missed:,} with a changed "
+        f"prediction: an estimated miss rate of {rate(audit.miss_rate)} of all pairs ({bound})."
+    )
+
+
+def stamps(analysis: Analysis) -> list[str]:
+    sentences = []
+    if analysis.progress and analysis.progress[0] < analysis.progress[1]:
+        sentences.append(f"Unfinished run: {analysis.progress[0]:,} of {analysis.progress[1]:,} rows.")
+    if analysis.audit:
+        sentences.append("Screened run: log-probabilities are approximate.")
+        if analysis.audit.warning:
+            sentences.append(f"Up to {rate(analysis.audit.upper_bound)} of its predictions may be wrong.")
+    return sentences

@@ -1,0 +1,120 @@
+"""Which heads are universal, and which belong to a group or a language?"""
+
+import pandas as pd
+
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.settings import ALPHA
+from ablation_hooks.report import columns
+from ablation_hooks.report.charts import Legend, heatmap_of
+from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Row, Section, Table
+from ablation_hooks.report.sweep.effect_maps import HEAD_GRIDS, head_axes, head_place
+from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, headline_grid, measure_of
+from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, where
+from ablation_hooks.report.wording import COUNT, counted, equation, listed
+
+# A letter as well as a colour, for a page printed in grey.
+_KINDS = {
+    "universal": ("U", "#0072b2"),
+    "group-specific": ("G", "#e69f00"),
+    "language-specific": ("L", "#cc79a7"),
+    "dispensable": ("", "#f7f7f7"),
+    "undecided": ("?", "#e0e0e0"),
+}
+_FOUND = list(_KINDS)[:3]
+_IN_TERMINAL = 20
+
+
+def findings(analysis: Analysis) -> list[str]:
+    grid = headline_grid(analysis)
+    if (rows := where(analysis.kinds, grid=grid)).empty:
+        return []
+    counts = []
+    for kind in _KINDS:
+        own = records(_largest_first(where(rows, kind=kind)))
+        names = [row["condition"] + (f" in {row['where']}" if row["where"] else "") for row in own]
+        counts.append(f"{len(own)} {kind}" + (f" ({listed(names, 3)})" if own and kind in _FOUND else ""))
+    sentence = f"Across languages, at q < {ALPHA}, the {counted(len(rows), NOUN[grid])} are: {listed(counts)}."
+    if flagged := int(rows["temperature_only"].sum()):
+        sentence += (
+            f" {flagged} of these findings mostly {'goes' if flagged == 1 else 'go'} once temperatures are fitted."
+        )
+    return [sentence]
+
+
+def section(analysis: Analysis) -> Section:
+    blocks = absences(analysis, "kinds", "kinds of head")
+    if len(table := analysis.kinds):
+        grids = list(dict.fromkeys(table["grid"]))
+        views: dict[tuple[str, ...], Figure] = {
+            (grid,): _figure(analysis, grid) for grid in grids if grid in HEAD_GRIDS
+        }
+        blocks += [Explorer("kinds", ["Grid"], views)] if views else []
+        blocks += [_count_table(analysis, grids), *_found_tables(analysis)]
+    return Section("kinds", "Kinds of head", blocks)
+
+
+def _largest_first(rows: pd.DataFrame) -> pd.DataFrame:
+    size = rows["there"].astype(float).fillna(rows["estimate"]).abs()
+    return rows.loc[size.sort_values(ascending=False, kind="stable").index]
+
+
+def _count_table(analysis: Analysis, grids: list[str]) -> Table:
+    measure = measure_of(analysis)
+    rows = [
+        {
+            "measure": measure.name,
+            "grid": grid,
+            **{kind: len(where(analysis.kinds, grid=grid, kind=kind)) for kind in _KINDS},
+        }
+        for grid in grids
+    ]
+    shown = [columns.number(kind.capitalize().replace("-", "-\n"), kind, COUNT) for kind in _KINDS]
+    note = f"By the {measure.change}. Dispensable: {measure.within_margin} in every language compared."
+    return Table(
+        "kind-counts", "How many of each kind", note, pd.DataFrame(rows), [columns.text("Grid", "grid"), *shown]
+    )
+
+
+def _found_tables(analysis: Analysis) -> list[Block]:
+    measure, table = measure_of(analysis), analysis.kinds
+    table = table.assign(measure=measure.name)
+    shown = [
+        columns.text("Condition", "condition"),
+        Column("Kind", lambda row: row["kind"] + "†" * bool(row["temperature_only"]), numeric=False),
+        columns.text("Where", "where"),
+        columns.number("Mean", "estimate", measure.unit),
+        columns.number("There", "there", measure.unit),
+        columns.number("Elsewhere", "elsewhere", measure.unit),
+    ]
+    note = f"{measure.title}; there and elsewhere are scaled to the mean language."
+    note += " † The finding loses over half its size once temperatures are fitted." * bool(
+        table["temperature_only"].any()
+    )
+    q = [columns.p_value("q, across", "q_across"), columns.p_value("q, specific", "q_specific")]
+    blocks: list[Block] = [Table("kinds", "The kind of each condition", note, table, [*shown, *q], media=NOT_TERMINAL)]
+    rows = where(table, grid=headline_grid(analysis))
+    if len(found := _largest_first(rows[rows["kind"].isin(_FOUND)])):
+        title = "Universal and specific effects"
+        title += f": the largest {_IN_TERMINAL} of {len(found)}" if len(found) > _IN_TERMINAL else ""
+        blocks.append(Table("kinds-found", title, note, found.head(_IN_TERMINAL), shown, media=Medium.TERMINAL))
+    return blocks
+
+
+def _figure(analysis: Analysis, grid: str) -> Figure:
+    rows, measure = where(analysis.kinds, grid=grid), measure_of(analysis, grid=grid)
+    cells = {
+        head_place(row): (list(_KINDS).index(row["kind"]), _KINDS[row["kind"]][0], _details(row, measure))
+        for row in records(rows)
+    }
+    legend = Legend({f"{kind} ({letter})" if letter else kind: color for kind, (letter, color) in _KINDS.items()})
+    grouping = f" A group is a {rows['grouping'].iloc[0]}." if rows["grouping"].iloc[0] else ""
+    key = f"By the {measure.change} with {ABLATED[grid]}, at q < {ALPHA}.{grouping}"
+    return Figure(f"kinds-{grid}", "The kind of each head", "", [heatmap_of("", *head_axes(rows), cells, legend)], key)
+
+
+def _details(row: Row, measure: Measure) -> str:
+    lines = [f"{row['condition']}: {row['kind']}", f"mean {measure.unit(row['estimate'])}{measure.after}"]
+    if row["where"]:
+        lines.append(f"{measure.unit(row['there'])} in {row['where']}, {measure.unit(row['elsewhere'])} elsewhere")
+    lines += [f"across languages: {equation('q', row['q_across'])}", f"specific: {equation('q', row['q_specific'])}"]
+    return "\n".join(lines + ["mostly through the model's confidence"] * bool(row["temperature_only"]))

@@ -1,0 +1,123 @@
+"""A methods paragraph to adapt for a paper. It describes only what was done."""
+
+from collections.abc import Iterator
+
+from ablation_hooks.analysis.comparison import Comparison
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.settings import ALPHA, PERMUTATIONS, SPLITS
+from ablation_hooks.report.document import Medium, Paragraph, Section
+from ablation_hooks.report.sweep import heading
+from ablation_hooks.report.sweep.measures import measure_of
+from ablation_hooks.report.sweep.provenance import versions
+from ablation_hooks.report.wording import counted, listed
+
+_HOOKS = {
+    "zero": "set to zero",
+    "mean": "replaced by its mean output in that language",
+    "resample": "replaced by its output on another example",
+}
+_GRIDS = {"single": "each head alone", "all-but-one": "all heads of a layer but one", "layer": "all heads of a layer"}
+_HALVES = f"between disjoint halves of the items, averaged over {SPLITS} random splits of the clusters"
+
+
+def paragraph(analysis: Analysis) -> str:
+    return " ".join([*_design(analysis), *_effects(analysis), *_across_languages(analysis), _software(analysis)])
+
+
+def comparison_paragraph(comparison: Comparison) -> str:
+    first = next(iter(comparison.runs.values()))
+    sentences = [f"Run {name}: {' '.join(_design(run))}" for name, run in comparison.runs.items()]
+    sentences += _effects(first)
+    if len(comparison.transfer_gaps):
+        sentences.append(f"A transfer gap is a language's accuracy minus that of {comparison.settings.reference}.")
+    if len(comparison.run_differences):
+        sentences.append("Differences in accuracy between runs were paired by item, on the items that both hold.")
+    if len(comparison.run_agreement):
+        sentences.append(
+            f"Two runs' profiles of the {measure_of(first).change} were compared by Spearman's ρ {_HALVES}, beside "
+            "each profile's correlation with itself (the noise ceiling)."
+        )
+    return " ".join([*sentences, _software(first)])
+
+
+def section(text: str) -> Section:
+    lead = Paragraph("A paragraph to adapt for a paper; report.json holds it too.", Medium.PAGE)
+    return Section("methods", "Methods", [lead, Paragraph(text, Medium.PAGE)])
+
+
+def _design(analysis: Analysis) -> Iterator[str]:
+    size = (
+        f"{counted(len(analysis.languages), 'language')} ({', '.join(analysis.languages)}; {heading.items(analysis)})"
+    )
+    if analysis.manifest is None:
+        yield f"We analysed per-example scores in {size}."
+    else:
+        yield f"We evaluated {heading.model_name(analysis)} ({heading.data_name(analysis)}) in {size}."
+    if analysis.grids:
+        yield f"We ablated, in turn, {listed(_GRIDS[grid] for grid in analysis.grids)}."
+    if (hook := heading.option(analysis, "hook")) and len(analysis.effects):
+        yield f"An ablated head's output was {_HOOKS.get(hook, f'transformed by the hook {hook}')}."
+    if analysis.progress and analysis.progress[0] < analysis.progress[1]:
+        yield f"The run was unfinished ({analysis.progress[0]:,} of {analysis.progress[1]:,} rows)."
+    if analysis.audit:
+        yield (
+            "Effects that a first-order estimate showed to be far from changing a prediction were not computed "
+            f"exactly, so log-probabilities are approximate. {heading.audit_in_words(analysis.audit)}"
+        )
+
+
+def _effects(analysis: Analysis) -> Iterator[str]:
+    clustered = (analysis.baselines["clusters"] < analysis.baselines["n"]).any()
+    if clustered:
+        yield "All 95% intervals take clusters of related items, in all languages at once, as the independent unit."
+    else:
+        yield "All 95% intervals take the items as independent."
+    if analysis.effects.empty:
+        return
+    judged = [measure_of(analysis, name) for name in analysis.measures if name in analysis.settings.margins]
+    margins = listed(f"{measure.within_margin} of {measure.noun}" for measure in judged)
+    yield (
+        "An effect is the ablated minus the baseline score, paired by item. We controlled the false discovery rate "
+        "with the Benjamini-Hochberg procedure, within each grid and measure, and for pooled effects apart. An effect "
+        f"is dispensable if its 90% interval lies {margins}; otherwise it matters if q < {ALPHA}, and is undecided if "
+        "not."
+    )
+
+
+def _across_languages(analysis: Analysis) -> Iterator[str]:
+    if len(analysis.agreement):
+        yield (
+            f"Languages were compared by Spearman's ρ between their profiles of the {measure_of(analysis).change}. As "
+            f"translations share their noise, we computed it {_HALVES}, beside each language's correlation with "
+            "itself (the noise ceiling), with intervals from a multiplier bootstrap of clusters."
+        )
+        weak = [
+            name for name in analysis.baselines.language[analysis.baselines.at_chance] if name in analysis.languages
+        ]
+        if weak and not analysis.settings.include_chance:
+            yield f"We left {listed(weak)} out of these comparisons, as not clearly above chance."
+    if len(analysis.families):
+        scaled = analysis.families["scaled"]
+        division = ", each divided by its ceiling" + ("" if scaled.all() else " where profiles were reproducible")
+        groupings = " or ".join(dict.fromkeys(analysis.families["grouping"]))
+        yield (
+            f"To test for more agreement within a {groupings} than between, we permuted languages {PERMUTATIONS:,} "
+            f"times over those correlations{division if scaled.any() else ''}."
+        )
+    if len(analysis.anova):
+        yield (
+            "A mixed analysis of variance (subject: language; within: layer; between: group) took the larger of its "
+            "sphericity-corrected p and that of a wild bootstrap of clusters."
+        )
+    if len(analysis.variance):
+        yield (
+            "Shares of variance come from a linear mixed model (REML) on replicate folds of the items, with language "
+            "fixed; head and its interactions with group, language and fold random; and each language scaled to a "
+            "common size of effect."
+        )
+    if len(analysis.best_heads):
+        yield "Each layer's best single head was chosen on one half of the items and scored on the other."
+
+
+def _software(analysis: Analysis) -> str:
+    return f"The analysis used ablation-hooks {versions()['ablation-hooks']}, with seed {analysis.settings.seed}."

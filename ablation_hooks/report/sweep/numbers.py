@@ -1,0 +1,62 @@
+"""report.json: the fixed keys that scripts rely on, and every table whole."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ablation_hooks.analysis.comparison import Comparison
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.sections import Sections
+from ablation_hooks.report.document import Document, Row
+from ablation_hooks.report.sweep import methods, provenance
+from ablation_hooks.report.sweep.measures import headline_grid
+from ablation_hooks.report.sweep.parts import records, where
+
+FORMAT = 1
+_EFFECT_KEYS = ["language", "condition", "estimate", "low", "high", "q", "verdict", "grid", "n", "approximate"]
+_IN_A_COMPARISON = ("baselines", "effects", "agreement", "families", "left_out")
+
+
+def numbers(result: Analysis | Comparison, document: Document) -> dict[str, Any]:
+    content = {
+        "format": FORMAT,
+        "measure": result.settings.measure,
+        "warnings": list(document.warnings),
+        "findings": list(document.findings),
+        "methods": methods.paragraph(result) if isinstance(result, Analysis) else methods.comparison_paragraph(result),
+        "settings": provenance.analysis_settings(result.settings),
+        "versions": provenance.versions(),
+    }
+    if isinstance(result, Analysis):
+        return content | _of_run(result, result.TABLES)
+    runs = {name: _of_run(run, _IN_A_COMPARISON) for name, run in result.runs.items()}
+    # The fixed keys describe one run, so each run has its own.
+    content |= {"agreement": None, "families": None, "effects": None, "replicates": result.replicates}
+    content["approximate"] = any(run["approximate"] for run in runs.values())
+    return content | _tables(result, result.TABLES) | {"runs": runs}
+
+
+def _of_run(analysis: Analysis, tables: tuple[str, ...]) -> dict[str, Any]:
+    grid, audit = headline_grid(analysis), analysis.audit
+    tested: dict[str, Row] = {row["grouping"]: row for row in records(analysis.families, grid=grid)}
+    effects = where(analysis.effects, measure=analysis.settings.measure)[_EFFECT_KEYS]
+    rates = {"miss_rate": audit.miss_rate if audit.audited else None, "upper_bound": audit.upper_bound} if audit else {}
+    return {
+        "name": analysis.name,
+        "grid": grid if analysis.grids else None,
+        "approximate": audit is not None,
+        "audit": asdict(audit) | rates | {"warning": audit.warning} if audit else None,
+        "progress": dict(zip(("done", "planned"), analysis.progress, strict=True)) if analysis.progress else None,
+        "agreement": next(iter(records(analysis.agreement, grid=grid)), None),
+        "families": dict.fromkeys(["family", "branch", "script", *analysis.groupings]) | tested if tested else None,
+        "effects": [{**row, "verdict": row["verdict"] or None} for row in records(effects)] or None,
+        "groupings": analysis.groupings,
+        "run": analysis.manifest,
+        **_tables(analysis, tables),
+    }
+
+
+def _tables(result: Sections, names: tuple[str, ...]) -> dict[str, Any]:
+    return {
+        "tables": {name: table if len(table := getattr(result, name)) else None for name in names},
+        "absent": [{"table": name, **part, "reason": why} for name in names for part, why in result.absent(name)],
+    }

@@ -1,0 +1,44 @@
+"""What every section does alike: choosing rows, and saying why some are absent."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from ablation_hooks.analysis.sections import Sections
+from ablation_hooks.report.document import Block, Medium, Paragraph, Row, Table
+from ablation_hooks.report.wording import listed
+
+NOT_TERMINAL = Medium.PAGE | Medium.FILES
+
+
+def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:
+    for column, value in values.items():
+        table = table[table[column] == value]
+    return table
+
+
+def records(table: pd.DataFrame, **values: object) -> list[Row]:
+    return list(where(table, **values).to_dict("records"))
+
+
+def absences(result: Sections, table: str, what: str) -> list[Block]:
+    """A paragraph for each reason that a table, or a part of it, is missing."""
+    by_reason: dict[str, list[str]] = {}
+    for part, reason in result.absent(table):
+        by_reason.setdefault(reason, []).append(" / ".join(filter(None, part.values())))
+    if len(by_reason) == 1 and getattr(result, table).empty:
+        return [Paragraph(f"No {what}. {reason}") for reason in by_reason]
+    return [Paragraph(f"No {what} for {listed(parts)}. {reason}") for reason, parts in by_reason.items()]
+
+
+def one_grid_in_terminal(table: Table, grid: str) -> list[Block]:
+    """A long table whose first column is the grid: whole on the page and in files, and one grid in the terminal."""
+    if table.shown.empty:
+        return []
+    blocks: list[Block] = [replace(table, media=NOT_TERMINAL)]
+    if len(rows := where(table.shown, grid=grid)):
+        title, keys = f"{table.title}, {grid} grid", max(table.keys - 1, 1)
+        blocks.append(
+            replace(table, title=title, shown=rows, columns=table.columns[1:], keys=keys, media=Medium.TERMINAL)
+        )
+    return blocks

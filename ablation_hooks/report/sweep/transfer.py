@@ -1,0 +1,224 @@
+"""Runs side by side: their baselines, their transfer gaps, and whether they use the same heads."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from ablation_hooks.analysis.comparison import Comparison
+from ablation_hooks.analysis.settings import ALPHA, OVERALL
+from ablation_hooks.hooks.heads import GRIDS
+from ablation_hooks.report import columns
+from ablation_hooks.report.charts import Axis, Dots, series_of
+from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Row, Section, Table
+from ablation_hooks.report.sweep import agreement, effect_maps
+from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, measure_of, overall, shown_languages
+from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, where
+from ablation_hooks.report.wording import CORRELATION, COUNT, MISSING, PERCENT, POINTS, counted, known, listed
+
+_IN_TERMINAL = 10
+
+
+def findings(comparison: Comparison) -> list[str]:
+    grid, reference, sentences = _grid(comparison), comparison.settings.reference, []
+    for name, run in comparison.runs.items():
+        (row,) = records(run.baselines, language=overall(run))
+        sentence = f"{name}: accuracy is {PERCENT.in_words(row['accuracy'], row['low'], row['high'], '%')}"
+        sentence += f" over {counted(len(run.languages), 'language')}."
+        for gap in records(comparison.transfer_gaps, run=name, language=OVERALL):
+            size = POINTS.in_words(gap["gap"], gap["low"], gap["high"], " points")
+            sentence += f" The transfer gap, the other languages minus {reference}, is {size}."
+        sentences.append(sentence)
+    sentences += [_difference(comparison, row) for row in records(comparison.run_differences, language=OVERALL)]
+    for row in records(comparison.run_agreement, grid=grid, language=OVERALL):
+        sentence = (
+            f"{row['run_a']} and {row['run_b']} rank the {NOUN[grid]}s, by {_measure(comparison, grid).change} with "
+            f"languages pooled, with a {agreement.in_words(row)}"
+        )
+        if row["replicates"]:
+            sentence += " They differ only in the training seed."
+        elif known(row["seed_ceiling"]):
+            sentence += f" Runs that differ only in the training seed reach {CORRELATION(row['seed_ceiling'])}."
+        sentences.append(sentence)
+    for name in comparison.runs:
+        if len(rows := where(comparison.transfer_heads, run=name, grid=grid)):
+            more = _mattering_more(rows)["condition"]
+            sentences.append(
+                f"{name}: {len(more) or 'none'} of {counted(len(rows), NOUN[grid])} {'are' if len(more) > 1 else 'is'} "
+                f"shown to matter more for the other languages than for {reference} (q < {ALPHA})"
+                + (f": {listed(more, 5)}." if len(more) else ".")
+            )
+    return sentences
+
+
+def sections(comparison: Comparison) -> list[Section]:
+    return [
+        Section("baseline", "Baselines", [*_baselines(comparison), *_differences(comparison)]),
+        Section("transfer", "Transfer gaps", _gaps(comparison)),
+        Section("effects", "Which heads matter?", _maps(comparison)),
+        Section("agreement", "Do the runs use the same heads?", _agreement(comparison)),
+        Section("transfer-heads", "Heads that matter more for other languages", _heads(comparison)),
+    ]
+
+
+def _grid(comparison: Comparison) -> str:
+    """The first of the grids that the most runs have."""
+    return max(GRIDS, key=lambda grid: sum(grid in run.grids for run in comparison.runs.values()))
+
+
+def _measure(comparison: Comparison, grid: str | None = None) -> Measure:
+    return max((measure_of(run, grid=grid) for run in comparison.runs.values()), key=lambda one: one.approximate)
+
+
+def _difference(comparison: Comparison, row: Row) -> str:
+    size = POINTS.in_words(row["difference"], row["low"], row["high"], " points")
+    shared = f"On the {counted(row['n'], 'example')} that both hold"
+    sentence = f"{shared}, the accuracy of {row['run_b']} minus that of {row['run_a']} is {size}."
+    rows = where(comparison.run_differences, run_a=row["run_a"], run_b=row["run_b"])
+    rows = rows[(rows["language"] != OVERALL) & (rows["q"] < ALPHA)]
+    for word, side in (("higher", rows[rows["difference"] > 0]), ("lower", rows[rows["difference"] < 0])):
+        sentence += f" {row['run_b']} is {word} in {listed(side['language'])} (q < {ALPHA})." if len(side) else ""
+    return sentence
+
+
+def _by_run(name: str, title: str, note: str, rows: pd.DataFrame, key: str, value_title: str) -> list[Block]:
+    """A table and a figure of one number for each language and run."""
+    languages = sorted(set(rows["language"]), key=lambda language: (language == OVERALL, language))
+    unit, runs = (POINTS if key == "gap" else PERCENT), list(dict.fromkeys(rows["run"]))
+    cells = {
+        (row["run"], row["language"]): unit.with_interval(row[key], row["low"], row["high"]) for row in records(rows)
+    }
+
+    def column(run: str) -> Column:
+        return Column(run, lambda row: cells.get((run, row["language"]), MISSING))
+
+    shown = [columns.text("Language", "language"), *map(column, runs)]
+    aligned = {run: where(rows, run=run).set_index("language").reindex(languages).reset_index() for run in runs}
+    series = [series_of(run, own, "language", key, unit) for run, own in aligned.items()]
+    chart = Dots(
+        runs[0] if len(runs) == 1 else "",
+        Axis("Language", languages),
+        value_title,
+        series,
+        0.0 if key == "gap" else None,
+    )
+    return [
+        Figure(name, title, "", [chart], "Lines are 95% intervals."),
+        Table(name, title, note, pd.DataFrame({"language": languages}), shown, rows),
+    ]
+
+
+def _baselines(comparison: Comparison) -> list[Block]:
+    rows = pd.concat([run.baselines.assign(run=name) for name, run in comparison.runs.items()], ignore_index=True)
+    note = "In percent, with 95% intervals, each run on its own languages and items."
+    return _by_run("baselines", "Accuracy with no head ablated", note, rows, "accuracy", "Accuracy (%)")
+
+
+def _gaps(comparison: Comparison) -> list[Block]:
+    blocks, reference = absences(comparison, "transfer_gaps", "transfer gap"), comparison.settings.reference
+    if comparison.transfer_gaps.empty:
+        return blocks
+    title, note = (
+        f"Accuracy minus that of {reference}",
+        f"In points, with 95% intervals; all: every language but {reference}.",
+    )
+    return [*_by_run("transfer-gaps", title, note, comparison.transfer_gaps, "gap", f"{title} (points)"), *blocks]
+
+
+def _per_pair(
+    name: str, title: str, note: str, rows: pd.DataFrame, shown: list[Column], data: pd.DataFrame
+) -> list[Block]:
+    """Pairs are numbered in the names of their files, which are never a user's."""
+    return [
+        Table(f"{name}-{number}", title.format(a=a, b=b), note, own, shown, where(data, run_a=a, run_b=b))
+        for number, ((a, b), own) in enumerate(rows.groupby(["run_a", "run_b"], sort=False), 1)
+    ]
+
+
+def _differences(comparison: Comparison) -> list[Block]:
+    shown = [
+        columns.text("Language", "language"),
+        columns.number("Items", "n", COUNT),
+        columns.number("A", "accuracy_a", PERCENT),
+        columns.number("B", "accuracy_b", PERCENT),
+        columns.estimate("B − A [95% CI]", "difference", POINTS),
+        columns.p_value("q", "q"),
+    ]
+    rows, note = comparison.run_differences, "In points, paired on the items that both runs hold."
+    tables = _per_pair("run-differences", "Accuracy of {a} (A) and {b} (B)", note, rows, shown, rows)
+    return [*tables, *absences(comparison, "run_differences", "difference in accuracy")]
+
+
+def _agreement(comparison: Comparison) -> list[Block]:
+    grid, data = _grid(comparison), comparison.run_agreement.assign(measure=comparison.settings.measure)
+    shown = [columns.text("Language", "language"), *agreement.AGREEMENT_COLUMNS]
+    note = f"Spearman ρ between the two runs' profiles of the {_measure(comparison).change}. {agreement.READING}"
+    if data["seed_ceiling"].notna().any():
+        shown.append(columns.number("Across\nseeds", "seed_ceiling", CORRELATION))
+        note += " Across seeds: on disjoint items, between runs that differ only in the training seed."
+    blocks: list[Block] = []
+    for own in dict.fromkeys(data["grid"]):
+        rows, title = where(data, grid=own), f"{{a}} and {{b}}, {own} grid"
+        tables = _per_pair(f"run-agreement-{own}", title, note, rows, shown, rows)
+        blocks += [table if own == grid else replace(table, media=NOT_TERMINAL) for table in tables]
+    return [*blocks, *absences(comparison, "run_agreement", "agreement")]
+
+
+def _mattering_more(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["matters_more"].astype(bool)].sort_values(
+        "difference", key=lambda size: -size.abs(), kind="stable"
+    )
+
+
+def _heads(comparison: Comparison) -> list[Block]:
+    blocks = absences(comparison, "transfer_heads", "comparison with the reference language")
+    if comparison.transfer_heads.empty:
+        return blocks
+    measure, reference, grid = _measure(comparison), comparison.settings.reference, _grid(comparison)
+    rows = comparison.transfer_heads.assign(measure=measure.name)
+    shown = [
+        columns.text("Run", "run"),
+        columns.text("Condition", "condition"),
+        columns.number(reference, "reference", measure.unit),
+        columns.number("Others", "others", measure.unit),
+        columns.estimate("Difference [95% CI]", "difference", measure.unit),
+        columns.p_value("q", "q"),
+    ]
+    note = f"{measure.title} in {reference}, and its mean over the other languages."
+    found = pd.concat(
+        [_mattering_more(where(rows, run=name, grid=grid)).head(_IN_TERMINAL) for name in comparison.runs]
+    )
+    if len(found):
+        title = f"The largest differences, {grid} grid"
+        blocks.append(
+            Table("transfer-heads-found", title, f"{note} At most {_IN_TERMINAL} a run.", found, shown, keys=2)
+        )
+    else:
+        blocks.append(
+            Paragraph(f"No {NOUN[grid]} is shown to matter more for the other languages than for {reference}.")
+        )
+    more = Column("Matters more", lambda row: "yes" if row["matters_more"] else "", numeric=False)
+    return [*blocks, Table("transfer-heads", "Every condition", note, rows, [*shown, more], keys=2, media=NOT_TERMINAL)]
+
+
+def _maps(comparison: Comparison) -> list[Block]:
+    grid = _grid(comparison)
+    measure = _measure(comparison, grid)
+    effects = {name: where(run.effects, measure=measure.name, grid=grid) for name, run in comparison.runs.items()}
+    effects = {name: rows for name, rows in effects.items() if len(rows) and grid in effect_maps.HEAD_GRIDS}
+    if not effects:
+        return []
+    scale = effect_maps.effect_scale(measure, pd.concat(effects.values()))
+    title, caption = (
+        f"{measure.title} with {ABLATED[grid]}",
+        f"One colour scale for all runs and languages.{scale.caveat}",
+    )
+    views: dict[tuple[str, ...], Figure] = {}
+    sheets: list[Block] = []
+    for number, (name, rows) in enumerate(effects.items(), 1):
+        run = comparison.runs[name]
+        maps = effect_maps.language_maps(rows, shown_languages(run), measure, scale)
+        key = f"Run {name}. Each cell: {ABLATED[grid]}. {effect_maps.key_of(measure, rows)}"
+        sheets.append(Figure(f"effects-run-{number}", title, caption, list(maps.values()), key, Medium.FILES))
+        for language in dict.fromkeys([overall(run), *maps]):
+            views[name, language] = Figure("effects", title, caption, [maps[language]], key, Medium.PAGE)
+    return [Explorer("effects", ["Run", "Language"], views), *sheets]
