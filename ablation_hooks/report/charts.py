@@ -49,9 +49,10 @@ class Scale:
     def color(self, value: float) -> str:
         if np.isnan(value):
             return NO_VALUE
-        stops = np.linspace(self.lowest, self.limit, len(self.colors))
-        channels = zip(*(bytes.fromhex(color[1:]) for color in self.colors), strict=True)
-        return "#" + bytes(round(np.interp(value, stops, channel)) for channel in channels).hex()
+        place = min(max((value - self.lowest) / (self.limit - self.lowest), 0), 1) * (len(self.colors) - 1)
+        index = min(int(place), len(self.colors) - 2)
+        ends = zip(*(bytes.fromhex(color[1:]) for color in self.colors[index : index + 2]), strict=True)
+        return "#" + bytes(round(start + (end - start) * (place - index)) for start, end in ends).hex()
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ class Column:
     header: str
     cell: Callable[[Row], str]
     numeric: bool = True
+    marked: bool = False
+    """Whether each cell's last character is a mark, or a space for none."""
     shade: Callable[[Row], str | None] = lambda row: None
     """A background colour, where the medium has colour. It may only repeat what the text says."""
 

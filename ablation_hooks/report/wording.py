@@ -42,7 +42,7 @@ class Unit:
     def in_words(self, value: float, low: float, high: float, after: str = "") -> str:
         """For a sentence. `after` follows the value, as in ` points`."""
         bounds = (
-            f"95% CI {self(low)} to {self(high)}" if known(low) and known(high) else "too few items for an interval"
+            f"95% CI {self(low)} to {self(high)}" if known(low) and known(high) else "too little data for an interval"
         )
         return f"{self(value)}{after} ({bounds})"
 

@@ -48,9 +48,9 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
     trace: dict[str, Any] = {
         "type": "heatmap",
         "z": chart.values.round(8),
-        "text": [[_text(mark) for mark in row] for row in chart.marks],
+        "text": [["<b>*</b>" if mark == "*" else _text(mark) for mark in row] for row in chart.marks],
         "texttemplate": "%{text}",
-        "textfont": {"size": 13 if longest <= 1 else 9 if columns > 10 else 11},
+        "textfont": {"size": 15 if longest <= 1 else 10 if columns > 10 else 12},
         "hovertext": [[_text(detail) for detail in row] for row in chart.details],
         "hoverinfo": "text",
         "hoverongaps": False,

@@ -79,12 +79,10 @@ def _print_heading(title: str, console: Console) -> None:
 def _print_table(table: Table, console: Console, *, titled: bool) -> None:
     headers = [plain(column.header, console) for column in table.columns]
     rows = [[plain(cell, console) for cell in row] for row in table.rows()]
-    widths = []
-    for index, column in enumerate(table.columns):
-        width = max(
-            cell_len(line) for text in (headers[index], *(row[index] for row in rows)) for line in text.split("\n")
-        )
-        widths.append(max(2, width if column.numeric else min(width, _LONGEST_NAME)))
+    widths = [
+        _width(headers[index], [row[index] for row in rows], column.numeric)
+        for index, column in enumerate(table.columns)
+    ]
     gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= console.width else 1
     if titled:
         print_prose(table.title, console, "bold")
@@ -99,6 +97,12 @@ def _print_table(table: Table, console: Console, *, titled: bool) -> None:
             _print_row([Text(row[index], _shaded(shades[index])) for index in part], layout, gap, console)
     if table.note:
         print_prose(table.note, console, "dim")
+
+
+def _width(header: str, cells: Sequence[str], numeric: bool) -> int:
+    """A long name is folded, and a number never."""
+    longest = max(map(cell_len, cells), default=0)
+    return max(2, min(max(longest, *map(cell_len, header.split("\n"))), _LONGEST_NAME), longest * numeric)
 
 
 def _print_row(

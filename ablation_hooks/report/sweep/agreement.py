@@ -29,8 +29,9 @@ _STATISTICS = {
     "kendall_w": "Kendall's W",
 }
 READING = (
-    "Disjoint items: one half of the items against the other half. The ceiling is a profile against itself, "
-    "likewise; the ratio is withheld where that is near zero. On the same items, translations share their noise."
+    "Disjoint items: one half of the items against the other half. The ceiling is a profile against itself, likewise. "
+    "The ratio divides by the geometric mean of each pair's ceilings, and is withheld where they are near zero. "
+    "Agreement on the same items counts shared noise too."
 )
 
 AGREEMENT_COLUMNS = [
@@ -47,7 +48,8 @@ def in_words(row: Row) -> str:
     ceiling = CORRELATION.in_words(row["ceiling"], row["ceiling_low"], row["ceiling_high"])
     sentence = f"Spearman ρ of {disjoint} on disjoint items, beside a noise ceiling of {ceiling}"
     if known(row["ratio"]):
-        return f"{sentence}: a ratio of {CORRELATION.in_words(row['ratio'], row['ratio_low'], row['ratio_high'])}."
+        ratio = CORRELATION.in_words(row["ratio"], row["ratio_low"], row["ratio_high"])
+        return f"{sentence}. That is {ratio} of what identical rankings would reach."
     return f"{sentence}. That ceiling is too near zero to tell how far they agree; more items would raise it."
 
 
@@ -77,19 +79,16 @@ def section(analysis: Analysis) -> Section:
     return Section("agreement", "Do languages agree?", [*blocks, *_left_out(analysis)])
 
 
+def _statistic_name(row: Row) -> str:
+    name = str(row["statistic"])
+    return f"Overlap of the top {row['top']}" if name == "top_overlap" else _STATISTICS.get(name, name)
+
+
 def _statistic_table(analysis: Analysis) -> Table:
     measure = measure_of(analysis)
     shown = [
         columns.text("Grid", "grid"),
-        Column(
-            "Statistic",
-            lambda row: (
-                f"Overlap of the top {row['top']}"
-                if row["top"]
-                else _STATISTICS.get(row["statistic"], row["statistic"])
-            ),
-            numeric=False,
-        ),
+        Column("Statistic", _statistic_name, numeric=False),
         columns.number("Disjoint items", "disjoint_items", CORRELATION),
         columns.number("Noise ceiling", "ceiling", CORRELATION),
         columns.number("Same items", "same_items", CORRELATION),
@@ -145,7 +144,7 @@ def _explorer(analysis: Analysis) -> Explorer:
     }
     readings = {
         "disjoint": "The outlined diagonal holds each language's own ceiling. Grey: a ceiling near zero.",
-        "ratio": "100 is as much agreement as the noise allows; estimates can exceed it. Grey: a ceiling near zero.",
+        "ratio": "100 is as much agreement as the noise allows; estimates can exceed it. Grey: withheld.",
         "same-items": "Translations share their noise, which counts as agreement here.",
     }
     views: dict[tuple[str, ...], Figure] = {}
@@ -175,21 +174,28 @@ def _matrix(rows: pd.DataFrame, axis: Axis, key: str, scale: Scale) -> Heatmap:
     return heatmap_of(_PAIR_COLUMNS[key], axis, axis, cells, scale)
 
 
+def left_out_in_words(analysis: Analysis) -> list[str]:
+    grid = headline_grid(analysis)
+    return [
+        f"Left out of {row['sections']} in the {grid} grid: {row['language']} ({row['reason']})."
+        for row in records(_left_out_together(analysis), grid=grid)
+    ]
+
+
+def _left_out_together(analysis: Analysis) -> pd.DataFrame:
+    alike = analysis.left_out.groupby(["grid", "sections", "reason"], sort=False)
+    return alike["language"].agg(", ".join).reset_index()
+
+
 def _left_out(analysis: Analysis) -> list[Block]:
     if analysis.left_out.empty:
         return []
-    rows = (
-        analysis.left_out.groupby(["grid", "sections", "reason"], sort=False)["language"].agg(", ".join).reset_index()
-    )
     shown = [
         columns.text("Grid", "grid"),
         columns.text("Languages", "language"),
         columns.text("Left out of", "sections"),
         columns.text("Because", "reason"),
     ]
+    rows, sentences = _left_out_together(analysis), left_out_in_words(analysis)
     table = Table("left-out", "Languages left out", "", rows, shown, analysis.left_out, 2, NOT_TERMINAL)
-    sentences = [
-        f"Left out of {row['sections']} in the {row['grid']} grid: {row['language']} ({row['reason']})."
-        for row in records(rows)
-    ]
-    return [table, Paragraph(" ".join(sentences), Medium.TERMINAL)]
+    return [table, Paragraph(" ".join(sentences), Medium.TERMINAL)] if sentences else [table]

@@ -5,11 +5,15 @@ import pandas as pd
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.settings import OVERALL
 from ablation_hooks.report import columns
-from ablation_hooks.report.charts import Axis, Dots, series_of
+from ablation_hooks.report.charts import Axis, Dots, Series, series_of
 from ablation_hooks.report.document import Column, Figure, Section, Table
 from ablation_hooks.report.sweep.measures import overall, shown_languages
 from ablation_hooks.report.sweep.parts import records
 from ablation_hooks.report.wording import COUNT, PERCENT, known, listed
+
+
+def at_chance(analysis: Analysis) -> list[str]:
+    return [row["language"] for row in records(analysis.baselines, at_chance=True) if row["language"] != OVERALL]
 
 
 def findings(analysis: Analysis) -> list[str]:
@@ -27,7 +31,7 @@ def findings(analysis: Analysis) -> list[str]:
         lowest, highest = (f"{PERCENT(row['accuracy'])}% in {row['language']}" for row in (rows[0], rows[-1]))
         sentence += f". Accuracy ranges from {lowest} to {highest}"
     sentences = [f"{sentence}."]
-    if weak := sorted(row["language"] for row in rows if row["at_chance"]):
+    if weak := at_chance(analysis):
         fate = "They are" if len(weak) > 1 else "It is"
         if len(rows) == 1:
             fate = "Its effects may say little about the task."
@@ -61,6 +65,6 @@ def section(analysis: Analysis) -> Section:
     return Section("baseline", "Baseline", [table, _figure(rows, series)])
 
 
-def _figure(rows: pd.DataFrame, series: list) -> Figure:
+def _figure(rows: pd.DataFrame, series: list[Series]) -> Figure:
     chart = Dots("", Axis("Language", list(rows["language"])), "Baseline (%)", series, reference=None)
     return Figure("baselines", "Baseline by language", "", [chart], key="Lines are 95% intervals.")

@@ -58,10 +58,10 @@ def _comparison_document(comparison: Comparison) -> Document:
                 names.setdefault(sentence, []).append(name)
         return [f"{listed(runs)}: {sentence}" for sentence, runs in names.items()]
 
-    described = [f"{name} is {heading.model_name(run) or 'a table of scores'}" for name, run in comparison.runs.items()]
+    described = [f"{name} ({heading.model_name(run) or 'a table of scores'})" for name, run in comparison.runs.items()]
     return Document(
         f"Head ablation: {listed(comparison.runs)}",
-        f"{'; '.join(described)}.",
+        f"Side by side: {listed(described)}. For a run's own statistics, report it alone.",
         [*of_runs(heading.warnings), *comparison.notes],
         transfer.findings(comparison),
         [

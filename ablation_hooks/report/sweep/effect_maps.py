@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
 
 from ablation_hooks.analysis.results import Analysis
@@ -59,7 +60,7 @@ def effect_column(
         effect = cells.get((row[key], name))
         return None if effect is None or scale is None else scale.color(effect["estimate"] * scale.factor)
 
-    return Column(f"{header} ", cell, shade=shade)
+    return Column(f"{header} ", cell, marked=True, shade=shade)
 
 
 def effect_scale(measure: Measure, rows: pd.DataFrame) -> Scale:
@@ -77,6 +78,11 @@ def language_maps(rows: pd.DataFrame, languages: list[str], measure: Measure, sc
         language: _map(in_language(language), axes, where(rows, language=language), head_place, measure, scale)
         for language in languages
     }
+
+
+def sheet_key(maps: dict[str, Heatmap], grid: str, marks: str) -> str:
+    gaps = any(np.isnan(chart.values).any() for chart in maps.values())
+    return f"Each cell: {ABLATED[grid]}. {marks}" + " Grey: no result." * gaps
 
 
 def figures(analysis: Analysis) -> list[Block]:
@@ -98,7 +104,7 @@ def figures(analysis: Analysis) -> list[Block]:
                 layer_views[(measure.noun,)] = Figure(file, title, caption, [chart], key)
                 continue
             maps = language_maps(rows, languages, measure, scale)
-            key = f"Each cell: {ABLATED[grid]}. {key}"
+            key = sheet_key(maps, grid, key)
             sheets.append(Figure(file, title, caption, list(maps.values()), key, Medium.FILES))
             for language in dict.fromkeys([whole, *languages]):
                 alone = language == whole and len(languages) > 1 and name == analysis.settings.measure

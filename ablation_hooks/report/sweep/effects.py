@@ -14,6 +14,8 @@ from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, w
 from ablation_hooks.report.wording import COUNT, MISSING, counted, equation, known, listed
 
 _TOP = 8
+_CUSTOM_IN_WORDS = 3
+_SELECTED = "Chosen as the largest on these same items, so their size is likely overstated."
 _VERDICTS = {"matters": "Matter", "dispensable": "Dispensable", "undecided": "Undecided"}
 _CONFIDENCE = "† Over half of the effect goes once each condition's temperature is fitted."
 
@@ -23,8 +25,12 @@ def findings(analysis: Analysis) -> list[str]:
         return [analysis.why_absent("effects") or ""]
     sentences = _grid_findings(analysis) if analysis.grids else []
     measure, custom = measure_of(analysis, grid="custom"), _pooled(analysis, "custom")
-    for row in records(custom.head(3)):
-        sentences.append(f"Under {row['condition']}, the {measure.change} is {_judged(row, measure)}.")
+    if len(custom) <= _CUSTOM_IN_WORDS:
+        sentences += [
+            f"Under {row['condition']}, the {measure.change} is {_judged(row, measure)}." for row in records(custom)
+        ]
+    elif measure.margin is not None:
+        sentences.append(f"By the {measure.change}, {_counts(custom, measure, 'custom')}")
     return sentences
 
 
@@ -36,14 +42,15 @@ def section(analysis: Analysis, *, short: bool = False) -> Section:
         blocks += [effect_maps.terminal_map(analysis, grid)] if grid in effect_maps.HEAD_GRIDS else []
         if len(top := _ranked(_pooled(analysis, grid), measure_of(analysis)).head(_TOP)):
             what = "heads" if grid == "single" else "conditions"
-            note = "Chosen as the largest on these same items, so their size is likely overstated."
-            blocks.append(_pooled_table(analysis, "top-heads", f"The most important {what}", top, note))
-            blocks += _by_language(analysis, "top-heads-by-language", top)
+            blocks += _chosen_tables(analysis, "top-heads", f"The most important {what}", top, _SELECTED)
         if len(analysis.languages) > 1 and not short:
             blocks.append(_language_summary(analysis, grid))
     if len(custom := _pooled(analysis, "custom")):
-        blocks.append(_pooled_table(analysis, "custom", "Other conditions", custom))
-        blocks += _by_language(analysis, "custom-by-language", custom)
+        title, note = "Other conditions", ""
+        if len(custom) > _TOP:
+            title, note = f"The {_TOP} most harmful of {len(custom):,} other conditions", _SELECTED
+            custom = custom.sort_values("estimate", ascending=measure_of(analysis).signed, kind="stable").head(_TOP)
+        blocks += _chosen_tables(analysis, "custom", title, custom, note)
     if not short and len(analysis.effects):
         rows = where(analysis.effects, measure=analysis.settings.measure, language=overall(analysis))
         every = _pooled_table(analysis, "effects", "Every condition", rows)
@@ -76,7 +83,7 @@ def _grid_findings(analysis: Analysis) -> list[str]:
         if (judged := measure_of(analysis, name, grid)).margin is not None:
             sentences.append(f"{place}, by the {judged.change}, {_counts(_pooled(analysis, grid, name), judged, grid)}")
     if top := records(_ranked(rows, measure).head(1)):
-        largest = f"The largest {'loss' if measure.signed else 'sensitivity'} is that of {top[0]['condition']}"
+        largest = f"The largest {'loss' if measure.signed else 'sensitivity'} seen is that of {top[0]['condition']}"
         sentences.append(f"{largest}. Its {measure.change} is {_judged(top[0], measure)}.")
     else:
         harm = f"lowered {measure.noun}" if measure.signed else "changed anything"
@@ -139,20 +146,22 @@ def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame,
     return Table(name, title, " ".join(filter(None, notes)), rows, shown, pd.concat(data))
 
 
-def _by_language(analysis: Analysis, name: str, chosen: pd.DataFrame) -> list[Block]:
+def _chosen_tables(analysis: Analysis, name: str, title: str, chosen: pd.DataFrame, note: str) -> list[Block]:
+    """A few conditions: pooled, and then in each language."""
+    pooled = _pooled_table(analysis, name, title, chosen, note)
     if len(analysis.languages) == 1:
-        return []
+        return [pooled]
     measure = measure_of(analysis, grid=chosen["grid"].iloc[0])
     rows = where(analysis.effects, measure=measure.name)
     rows = rows[rows["condition"].isin(chosen["condition"])]
     cells = {(row["language"], row["condition"]): row for row in records(rows)}
     scale = effect_maps.effect_scale(measure, rows)
     unit = measure.unit if measure.after else replace(measure.unit, digits=3)
-    shown = [effect_maps.effect_column(name, cells, "language", name, unit, scale) for name in chosen["condition"]]
+    shown = [columns.text("Language", "language")]
+    shown += [effect_maps.effect_column(own, cells, "language", own, unit, scale) for own in chosen["condition"]]
     languages = pd.DataFrame({"language": measures.shown_languages(analysis)})
     note = f"{measure.title}. {effect_maps.key_of(measure, rows)}"
-    title = f"{'Other conditions' if name.startswith('custom') else 'The most important'}, in each language"
-    return [Table(name, title, note, languages, [columns.text("Language", "language"), *shown], rows)]
+    return [pooled, Table(f"{name}-by-language", f"{title}, in each language", note, languages, shown, rows)]
 
 
 def _language_summary(analysis: Analysis, grid: str) -> Table:

@@ -22,22 +22,23 @@ def _finding(row: Row) -> str:
     if row["smallest_p"] >= ALPHA:
         least = equation("p", row["smallest_p"])
         return f"There are too few languages to test for agreement by {grouping}: at best {least} ({figures})."
-    caveat = "" if row["scaled"] else f", but {_UNSCALED}"
-    if row["p"] >= ALPHA:
-        return (
-            f"There is no clear evidence that languages of one {grouping} agree more than others ({figures}){caveat}."
-        )
-    sentence = f"Languages of one {grouping} agree more than others ({figures}){caveat}."
+    claim = f"languages of one {grouping} agree more than others ({figures})"
+    claim += "." if row["scaled"] else f", but {_UNSCALED}."
     if ";" not in row["groups"]:
-        sentence += f" Only one group has two languages or more ({row['groups']})."
+        claim += (
+            f" Only {row['groups'].rpartition(':')[0]} has two languages or more, so this sets it against the rest."
+        )
+    if row["p"] >= ALPHA:
+        return f"There is no clear evidence that {claim}"
+    sentence = claim[0].upper() + claim[1:]
     if known(row["adjusted_p"]):
-        holds = "It holds" if row["adjusted_p"] < ALPHA else "It does not hold"
+        holds = "The difference holds" if row["adjusted_p"] < ALPHA else "The difference is no longer clear"
         sentence += f" {holds} once closeness in baseline accuracy is allowed for ({equation('p', row['adjusted_p'])})."
     return sentence
 
 
 def section(analysis: Analysis) -> Section:
-    blocks = absences(analysis, "families", "test of groups")
+    blocks = absences(analysis, "families", "test of groups", headline_grid(analysis))
     if len(analysis.families):
         measure, grid = measure_of(analysis), headline_grid(analysis)
         rows = analysis.families.assign(measure=measure.name)
@@ -66,7 +67,6 @@ def section(analysis: Analysis) -> Section:
             "families", "Agreement within and between groups", note, rows, shown, rows.drop(columns="shown"), 2
         )
         blocks = [*one_grid_in_terminal(table, grid), *blocks]
-        blocks += [
-            Paragraph(f"Groups by {row['grouping']}, {grid} grid. {row['groups']}.") for row in records(rows, grid=grid)
-        ]
+        groups = [f"By {row['grouping']}: {row['groups']}." for row in records(rows, grid=grid)]
+        blocks += [Paragraph(f"The groups of two or more in the {grid} grid. {' '.join(groups)}")] if groups else []
     return Section("families", "Do related languages agree more?", blocks)

@@ -58,7 +58,7 @@ def audit_in_words(audit: Audit) -> str:
     estimated = f"The screen estimated {audit.estimated:,} of {audit.pairs:,} (example, head) pairs."
     bound = f"95% upper bound {rate(audit.upper_bound)}"
     if not audit.audited:
-        return f"{estimated} None was audited, so the miss rate is unknown ({bound})."
+        return f"{estimated} No pair was audited, so the miss rate is unknown ({bound})."
     return (
         f"{estimated} Its audit computed {audit.audited:,} skipped pairs and found {audit.missed:,} with a changed "
         f"prediction: an estimated miss rate of {rate(audit.miss_rate)} of all pairs ({bound})."

@@ -42,7 +42,7 @@ def findings(analysis: Analysis) -> list[str]:
 
 
 def section(analysis: Analysis) -> Section:
-    blocks = absences(analysis, "kinds", "kinds of head")
+    blocks = absences(analysis, "kinds", "kinds of head", headline_grid(analysis))
     if len(table := analysis.kinds):
         grids = list(dict.fromkeys(table["grid"]))
         views: dict[tuple[str, ...], Figure] = {

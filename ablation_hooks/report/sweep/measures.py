@@ -14,7 +14,7 @@ ABLATED = {
     "layer": "a whole layer ablated",
     "custom": "the named heads ablated",
 }
-NOUN = {"single": "head", "all-but-one": "all-but-one condition", "layer": "layer"}
+NOUN = {"single": "head", "all-but-one": "all-but-one condition", "layer": "layer", "custom": "named condition"}
 
 
 @dataclass(frozen=True)

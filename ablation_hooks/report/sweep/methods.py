@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.analysis.settings import ALPHA, PERMUTATIONS, SPLITS
+from ablation_hooks.analysis.settings import ALPHA, OVERALL, PERMUTATIONS, SPLITS
 from ablation_hooks.report.document import Medium, Paragraph, Section
 from ablation_hooks.report.sweep import heading
+from ablation_hooks.report.sweep.agreement import left_out_in_words
 from ablation_hooks.report.sweep.measures import measure_of
 from ablation_hooks.report.sweep.provenance import versions
 from ablation_hooks.report.wording import counted, listed
@@ -62,16 +63,16 @@ def _design(analysis: Analysis) -> Iterator[str]:
     if analysis.audit:
         yield (
             "Effects that a first-order estimate showed to be far from changing a prediction were not computed "
-            f"exactly, so log-probabilities are approximate. {heading.audit_in_words(analysis.audit)}"
+            "exactly, so log-probabilities are approximate, and their intervals allow for the bias that an audit "
+            f"cannot rule out. {heading.audit_in_words(analysis.audit)}"
         )
 
 
 def _effects(analysis: Analysis) -> Iterator[str]:
-    clustered = (analysis.baselines["clusters"] < analysis.baselines["n"]).any()
-    if clustered:
-        yield "All 95% intervals take clusters of related items, in all languages at once, as the independent unit."
-    else:
-        yield "All 95% intervals take the items as independent."
+    clustered = (analysis.baselines["clusters"] < analysis.baselines["n"])[analysis.baselines["language"] != OVERALL]
+    unit = "a cluster of related items" if clustered.any() else "an item"
+    translations = ", with its translations," if analysis.parallel and len(analysis.languages) > 1 else ""
+    yield f"Intervals are 95% intervals that take {unit}{translations} as the independent unit."
     if analysis.effects.empty:
         return
     judged = [measure_of(analysis, name) for name in analysis.measures if name in analysis.settings.margins]
@@ -87,22 +88,18 @@ def _effects(analysis: Analysis) -> Iterator[str]:
 def _across_languages(analysis: Analysis) -> Iterator[str]:
     if len(analysis.agreement):
         yield (
-            f"Languages were compared by Spearman's ρ between their profiles of the {measure_of(analysis).change}. As "
-            f"translations share their noise, we computed it {_HALVES}, beside each language's correlation with "
-            "itself (the noise ceiling), with intervals from a multiplier bootstrap of clusters."
+            f"Languages were compared by Spearman's ρ between their profiles of the {measure_of(analysis).change}. So "
+            f"that they share no noise, we computed it {_HALVES}, beside each language's correlation with itself (the "
+            "noise ceiling), with intervals from a multiplier bootstrap of clusters."
         )
-        weak = [
-            name for name in analysis.baselines.language[analysis.baselines.at_chance] if name in analysis.languages
-        ]
-        if weak and not analysis.settings.include_chance:
-            yield f"We left {listed(weak)} out of these comparisons, as not clearly above chance."
+        yield from left_out_in_words(analysis)
     if len(analysis.families):
         scaled = analysis.families["scaled"]
         division = ", each divided by its ceiling" + ("" if scaled.all() else " where profiles were reproducible")
-        groupings = " or ".join(dict.fromkeys(analysis.families["grouping"]))
+        groupings = listed(dict.fromkeys(analysis.families["grouping"]))
         yield (
-            f"To test for more agreement within a {groupings} than between, we permuted languages {PERMUTATIONS:,} "
-            f"times over those correlations{division if scaled.any() else ''}."
+            f"To test for more agreement within groups than between (by {groupings}), we permuted languages "
+            f"{PERMUTATIONS:,} times over those correlations{division if scaled.any() else ''}."
         )
     if len(analysis.anova):
         yield (

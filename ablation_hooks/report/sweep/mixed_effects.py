@@ -29,9 +29,9 @@ def section(analysis: Analysis) -> Section:
         [
             *blocks,
             *one_grid_in_terminal(_variance_table(analysis), grid),
-            *absences(analysis, "variance", "shares of variance"),
+            *absences(analysis, "variance", "shares of variance", grid),
             *one_grid_in_terminal(_anova_table(analysis), grid),
-            *absences(analysis, "anova", "analysis of variance"),
+            *absences(analysis, "anova", "analysis of variance", grid),
         ],
     )
 

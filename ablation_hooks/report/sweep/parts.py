@@ -21,14 +21,25 @@ def records(table: pd.DataFrame, **values: object) -> list[Row]:
     return list(where(table, **values).to_dict("records"))
 
 
-def absences(result: Sections, table: str, what: str) -> list[Block]:
-    """A paragraph for each reason that a table, or a part of it, is missing."""
-    by_reason: dict[str, list[str]] = {}
+def absences(result: Sections, table: str, what: str, grid: str | None = None) -> list[Block]:
+    """A paragraph for each reason that a table, or a part of it, is missing. A terminal gets only those of `grid`."""
+    by_reason: dict[str, list[dict[str, str]]] = {}
     for part, reason in result.absent(table):
-        by_reason.setdefault(reason, []).append(" / ".join(filter(None, part.values())))
+        by_reason.setdefault(reason, []).append(part)
     if len(by_reason) == 1 and getattr(result, table).empty:
         return [Paragraph(f"No {what}. {reason}") for reason in by_reason]
-    return [Paragraph(f"No {what} for {listed(parts)}. {reason}") for reason, parts in by_reason.items()]
+    return [
+        Paragraph(
+            f"No {what} {listed(map(_part_name, parts), 3)}. {reason}",
+            Medium.PAGE | Medium.TERMINAL if grid in (None, *(part.get("grid") for part in parts)) else Medium.PAGE,
+        )
+        for reason, parts in by_reason.items()
+    ]
+
+
+def _part_name(part: dict[str, str]) -> str:
+    forms = {"run": "for {}", "run_a": "for {}", "run_b": "and {}", "grouping": "by {}", "grid": "in the {} grid"}
+    return " ".join(form.format(part[key]) for key, form in forms.items() if part.get(key))
 
 
 def one_grid_in_terminal(table: Table, grid: str) -> list[Block]:

@@ -11,6 +11,7 @@ from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Row, Section, Table
 from ablation_hooks.report.sweep import agreement, effect_maps
+from ablation_hooks.report.sweep.baselines import at_chance
 from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, measure_of, overall, shown_languages
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, where
 from ablation_hooks.report.wording import CORRELATION, COUNT, MISSING, PERCENT, POINTS, counted, known, listed
@@ -27,6 +28,8 @@ def findings(comparison: Comparison) -> list[str]:
         for gap in records(comparison.transfer_gaps, run=name, language=OVERALL):
             size = POINTS.in_words(gap["gap"], gap["low"], gap["high"], " points")
             sentence += f" The transfer gap, the other languages minus {reference}, is {size}."
+        if weak := at_chance(run):
+            sentence += f" Accuracy is not clearly above chance in {listed(weak)}."
         sentences.append(sentence)
     sentences += [_difference(comparison, row) for row in records(comparison.run_differences, language=OVERALL)]
     for row in records(comparison.run_agreement, grid=grid, language=OVERALL):
@@ -217,7 +220,7 @@ def _maps(comparison: Comparison) -> list[Block]:
     for number, (name, rows) in enumerate(effects.items(), 1):
         run = comparison.runs[name]
         maps = effect_maps.language_maps(rows, shown_languages(run), measure, scale)
-        key = f"Run {name}. Each cell: {ABLATED[grid]}. {effect_maps.key_of(measure, rows)}"
+        key = f"Run {name}. {effect_maps.sheet_key(maps, grid, effect_maps.key_of(measure, rows))}"
         sheets.append(Figure(f"effects-run-{number}", title, caption, list(maps.values()), key, Medium.FILES))
         for language in dict.fromkeys([overall(run), *maps]):
             views[name, language] = Figure("effects", title, caption, [maps[language]], key, Medium.PAGE)

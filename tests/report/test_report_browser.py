@@ -1,0 +1,152 @@
+"""report.html in a real Chromium."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from report_tools import MARKUP, MODEL, NOT_A_NUMBER, PERCENT, SCRIPT
+
+webdriver = pytest.importorskip("selenium.webdriver", reason="needs selenium")
+CHROMIUM, DRIVER = shutil.which("chromium"), shutil.which("chromedriver")
+pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromium-driver")
+
+_DRAWN = """return [...document.querySelectorAll("figure")].every((figure) =>
+    figure.dataset.drawn === [...figure.querySelectorAll("select")].map((select) => select.selectedIndex).join(","))"""
+
+
+class Page:
+    def __init__(self, browser, report):
+        self.browser, self.url = browser, (report.folder / "report.html").as_uri()
+        browser.get("about:blank")
+        browser.get_log("performance")
+        browser.get(self.url)
+        self.wait(_DRAWN)
+
+    def wait(self, script):
+        from selenium.webdriver.support.wait import WebDriverWait
+
+        return WebDriverWait(self.browser, 60, 0.02).until(lambda browser: browser.execute_script(script))
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def texts(self, selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map((element) => element.textContent)"
+        return self.browser.execute_script(script, selector)
+
+    def choose(self, figure, **options):
+        from selenium.webdriver.support.select import Select
+
+        for control, option in options.items():
+            Select(self.find(f"#figure-{figure} select[name={control}]")).select_by_visible_text(option)
+        self.wait(_DRAWN)
+
+    def heat_maps(self, figure):
+        script = "return [...document.querySelectorAll(arguments[0])].map((plot) => plot.data[0])"
+        return self.browser.execute_script(script, f"#figure-{figure} .plot")
+
+    def hover(self, figure, row, column):
+        """With the mouse, over a cell of the first panel."""
+        area, (rows, columns) = self.find(f"#figure-{figure} .nsewdrag"), np.shape(self.heat_maps(figure)[0]["z"])
+        self.browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", area)
+        x, y = ((column + 0.5) / columns - 0.5) * area.rect["width"], ((row + 0.5) / rows - 0.5) * area.rect["height"]
+        webdriver.ActionChains(self.browser, duration=0).move_to_element_with_offset(area, int(x), int(y)).perform()
+        self.wait(f"return document.querySelector('#figure-{figure} .hovertext')")
+        return self.texts(f"#figure-{figure} .hovertext .line")
+
+    def assert_quiet(self):
+        """No console message, and no request but for the page itself."""
+        assert self.browser.get_log("browser") == []
+        events = [json.loads(entry["message"])["message"] for entry in self.browser.get_log("performance")]
+        urls = [event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"]
+        assert [url for url in urls if not url.startswith(("data:", "blob:"))] == [self.url]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = webdriver.ChromeOptions()
+    options.binary_location = CHROMIUM
+    flags = ["--headless=new", "--disable-gpu", "--disable-dev-shm-usage", "--window-size=1400,1000"]
+    # Chromium's own updates and services have nothing to do here, and its sandbox refuses to run as root.
+    flags += ["--disable-background-networking", "--disable-component-update"] + ["--no-sandbox"] * (os.geteuid() == 0)
+    for flag in flags:
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
+        yield driver
+
+
+def test_the_controls_show_the_chosen_numbers_on_one_scale(browser, exact_report, exact_run):
+    page, summary = Page(browser, exact_report), exact_run.summary().set_index(["language", "condition"])
+    assert page.texts("#findings li") == exact_report.numbers["findings"]
+    assert page.texts("#methods p")[-1] == exact_report.numbers["methods"]
+    assert {"baselines", "effects", "best-heads", "agreement", "variance", "kinds"} <= {
+        figure.get_attribute("data-figure") for figure in browser.find_elements("css selector", "figure:has(svg)")
+    }
+    limits = set()
+    for language, measure, grid, column, factor in [
+        ("all", "gold log-probability", "single", "delta_logprob", 1),
+        ("fr", "gold log-probability", "single", "delta_logprob", 1),
+        ("fr", "accuracy", "single", "delta_accuracy", 100),
+        ("de", "macro-F1", "all-but-one", "delta_macro_f1", 100),
+    ]:
+        page.choose("effects", language=language, measure=measure, grid=grid)
+        (shown,), joint = page.heat_maps("effects"), "" if grid == "single" else "-only-"
+        expected = [
+            [summary.loc[(language, f"L{layer}{joint}H{head}"), column] for head in range(4)] for layer in range(3)
+        ]
+        np.testing.assert_allclose(shown["z"], factor * np.array(expected), atol=1e-5)
+        assert shown["zmin"] == -shown["zmax"]
+        limits.add(shown["zmax"])
+    assert len(limits) == 3
+
+    page.choose("effects", language="fr", measure="gold log-probability", grid="single")
+    (effect,) = (
+        row for row in exact_report.numbers["effects"] if (row["language"], row["condition"]) == ("fr", "L2H0")
+    )
+    interval = f"{effect['estimate']:.4f} (95% CI {effect['low']:.4f} to {effect['high']:.4f})".replace("-", "−")
+    assert page.hover("effects", 2, 0)[:4] == ["L2H0, fr", interval, "q < 0.001", "matters: ablating hurts"]
+    assert "*" in page.texts("#figure-effects .heatmap-label")
+
+    assert page.texts("#figure-agreement h4") == ["Spearman ρ, disjoint items", "Noise ceiling"]
+    page.choose("agreement", grid="all-but-one")
+    pairs = [row for row in exact_report.numbers["tables"]["pairs"] if row["grid"] == "all-but-one"]
+    assert page.texts("#figure-agreement .panel:first-child .ytick") == [row["language_b"] for row in pairs[:6]]
+    shown = np.ravel(page.heat_maps("agreement")[0]["z"])
+    np.testing.assert_allclose(shown, [100 * row["spearman_disjoint"] for row in pairs], atol=1e-5)
+
+    assert not page.find("#table-effects table").is_displayed()
+    page.find("#table-effects summary").click()
+    assert page.find("#table-effects table").is_displayed()
+    assert page.texts("h1") == [f"Head ablation: {MODEL}"] and browser.execute_script("return window.broken") is None
+    assert not NOT_A_NUMBER.search(page.texts("main")[0])
+    page.assert_quiet()
+
+
+def test_names_stay_text_in_the_page(browser, odd_report):
+    page = Page(browser, odd_report)
+    for place in (
+        "#table-baselines td",
+        "#figure-effects option",
+        "#figure-baselines .xtick",
+        "#figure-agreement .ytick",
+    ):
+        assert {SCRIPT, PERCENT, MARKUP} <= set(page.texts(place)), place
+    page.choose("effects", language=SCRIPT)
+    assert page.texts("#figure-effects h4") == [SCRIPT] and page.hover("effects", 0, 1)[0] == f"L0H1, {SCRIPT}"
+    assert len(page.texts("script")) == 3 and page.texts("main i, main b, main u") == []
+    assert any("approximate" in warning for warning in page.texts(".warning"))
+    page.assert_quiet()
+
+
+def test_a_comparison_and_a_choice_without_results(browser, comparison_report):
+    page = Page(browser, comparison_report)
+    (first,) = page.heat_maps("effects")
+    page.choose("effects", run="screened")
+    (second,) = page.heat_maps("effects")
+    assert first["z"] != second["z"] and first["zmax"] == second["zmax"]
+    page.choose("effects", language="th")
+    assert page.heat_maps("effects") == [] and "nothing for this choice" in page.texts("#figure-effects figcaption")[0]
+    page.assert_quiet()

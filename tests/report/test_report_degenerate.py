@@ -1,0 +1,160 @@
+"""Results with little in them give a report that says what is absent and why, in every medium."""
+
+import json
+import re
+from dataclasses import dataclass
+
+import pytest
+from report_tools import NOT_A_NUMBER, flowing, log_console, short_report, table_rows
+
+from ablation_hooks import analyze, load_run
+from ablation_hooks.analysis.simulate import Simulation
+from ablation_hooks.report.document import Table
+from ablation_hooks.report.render.data import to_csv, to_json
+from ablation_hooks.report.render.latex import to_latex
+from ablation_hooks.report.render.page import to_html
+from ablation_hooks.report.render.print_figures import canvas_of
+from ablation_hooks.report.render.terminal import print_document
+from ablation_hooks.report.sweep.contents import full_document
+from ablation_hooks.report.sweep.numbers import numbers
+from ablation_hooks.runs.units import unit_paths
+from benchmarks.full_report import write_run
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@dataclass
+class Rendered:
+    terminal: str
+    numbers: dict
+    tables: dict[str, str]
+
+    @property
+    def text(self):
+        return flowing(self.terminal)
+
+
+def rendered(source, **options):
+    """Every medium, short of turning figures into pixels."""
+    result, console, tables = analyze(source, **options), log_console(), {}
+    document = full_document(result)
+    print_document(document, console)
+    for part in document.files():
+        assert part.name not in tables or not isinstance(part, Table)
+        if isinstance(part, Table):
+            tables[part.name] = to_latex(part, document.stamps) + to_csv(part, document.stamps)
+        else:
+            canvas_of(part, document.stamps)
+    page = to_html(document).partition("</script>")[0]
+    content = to_json(numbers(result, document))
+    for text in (console.file.getvalue(), page, content, *tables.values()):
+        assert not (found := NOT_A_NUMBER.search(text)), text[max(found.start() - 200, 0) : found.end() + 50]
+    assert max(map(len, console.file.getvalue().splitlines())) <= 80
+    return Rendered(console.file.getvalue(), json.loads(content), tables)
+
+
+def examples(languages=("de", "en", "es"), items=60, grids=("single",), **options):
+    return Simulation(languages, items, 2, 4, grids, universal=0.02, **options).examples()
+
+
+def test_one_language():
+    report = rendered(examples(("en",), grids=("single", "all-but-one", "layer")))
+    assert "Languages are not compared. There is one language" in report.text and "all languages" not in report.text
+    assert report.numbers["agreement"] is None and report.numbers["families"] is None and report.numbers["effects"]
+
+
+def test_three_items():
+    report = rendered(examples(items=3, grids=("single", "all-but-one")))
+    assert "Too few items for a verdict in de, en and es" in report.text
+    assert {effect["verdict"] for effect in report.numbers["effects"]} == {"undecided"}
+    assert "too little data for an interval" in report.text and report.numbers["agreement"] is None
+    assert [row[0] for row in table_rows(report.terminal, "The best single head per layer")[:2]] == ["L0", "L1"]
+    assert "so optimistic" in report.text
+
+
+def test_an_unfinished_run(tmp_path):
+    write_run(Simulation(("de", "en", "es", "fr"), 48, 2, 4, ("single",)), tmp_path)
+    for language, kept in {"de": 3, "es": 1, "fr": 0}.items():
+        for path in unit_paths(tmp_path, language)[kept:]:
+            path.unlink()
+    report = rendered(tmp_path)
+    for text in (report.text, flowing(short_report(load_run(tmp_path)))):
+        assert "unfinished: 864 of 1,728 rows" in text and "3 languages, 12 to 48 items each" in text
+    assert report.numbers["progress"] == {"done": 864, "planned": 1728}
+    assert all("Unfinished run: 864 of 1,728 rows" in table for table in report.tables.values())
+
+
+def test_a_constant_logprob():
+    report = rendered(examples().assign(logprob=-1.0))
+    assert report.numbers["measure"] == "accuracy" and "Languages are compared by accuracy, because" in report.text
+
+
+def test_a_constant_prediction():
+    rows = examples().drop(columns="score").assign(prediction="neutral")
+    report = rendered(rows, measure="accuracy")
+    assert "not clearly above chance in de, en and es" in report.text
+    assert "no ablation of the single grid lowered accuracy" in report.text and "top-heads" not in report.tables
+
+
+def test_a_hook_that_changes_nothing():
+    rows = examples(grids=("single", "all-but-one"))[["language", "item", "cluster", "condition", "score", "logprob"]]
+    rows[["score", "logprob"]] = rows.groupby(["language", "item"])[["score", "logprob"]].transform("first")
+    report = rendered(rows)
+    assert {effect["estimate"] for effect in report.numbers["effects"]} == {0} and "Macro-F1" not in report.text
+    assert "none of 8 heads is shown to matter" in report.text and report.numbers["agreement"] is None
+
+
+def test_only_the_baseline():
+    report = rendered(examples().query("condition == 'baseline'"))
+    assert "no head was ablated" in report.text and report.numbers["effects"] is None
+
+
+def test_only_named_conditions():
+    rows = examples().query("condition in ('baseline', 'L0H0')").astype({"condition": str})
+    report = rendered(rows.replace({"condition": {"L0H0": "L0H0+L1H1"}}))
+    assert "Under L0H0+L1H1, the change in gold log-probability is" in report.text
+    assert {"custom", "custom-by-language"} <= set(report.tables)
+
+
+def test_many_conditions_with_long_names_of_another_tools():
+    rows = Simulation(("de", "en", "es"), 60, 3, 4, ("single",), planted={("L2H3", "all"): -0.08}).examples()
+    rows["condition"] = rows["condition"].map(lambda name: name if name == "baseline" else f"{name} {'x' * 90}")
+    report = rendered(rows)
+    assert "of 12 named conditions" in report.text
+    assert table_rows(report.terminal, "The 8 most harmful of 12 other conditions")[0][0] == "L2H3"
+
+
+def test_only_whole_layers():
+    report = rendered(examples(grids=("layer",)), measure="macro_f1")
+    assert report.numbers["grid"] == "layer" and "of 2 layers" in report.text
+
+
+def test_a_pruned_encoder_decoder_with_a_language_that_lacks_a_head():
+    rows = examples(parallel=False).astype({"condition": str}).query("condition != 'L0H1'")
+    rows = rows[(rows["condition"] != "L1H0") | (rows["language"] != "de")]
+    rows["condition"] = rows["condition"].str.replace("L0", "enc:L0").str.replace("L1", "dec:L0")
+    report = rendered(rows)
+    encoder, decoder = table_rows(report.terminal, "with one head ablated: all languages pooled")[:2]
+    assert (encoder[0], encoder[2], decoder[0]) == ("enc:L0", "-", "dec:L0")
+    assert report.numbers["agreement"]["same_items"] is None and "same items ρ is" not in report.text
+
+
+def test_sensitivity_gets_no_verdict():
+    report = rendered(examples(grids=("single", "all-but-one")), measure="sensitivity")
+    assert {effect["verdict"] for effect in report.numbers["effects"]} == {None}
+    assert "The largest sensitivity seen is" in report.text and "Sensitivity gets no verdict" in report.text
+
+
+def test_a_screened_run_with_no_audit():
+    rows = Simulation(("de", "en"), 30, 2, 4, ("single",)).examples(screened=True)
+    report = rendered(rows.drop(columns=["estimate", "inclusion_probability"]))
+    assert "No pair was audited, so the miss rate is unknown" in report.text
+    assert report.numbers["audit"]["miss_rate"] is None
+
+
+def test_replicates_and_runs_that_share_nothing():
+    model = Simulation(("de", "en"), 60, 2, 4, ("single",), universal=0.04)
+    apart = examples(("fr",), 3, ("layer",))
+    report = rendered([[model.examples(0), model.examples(1)], apart])
+    assert "They differ only in the training seed." in report.text
+    assert re.search(r"No difference in accuracy for table and table 3.*no item of any language in common", report.text)

@@ -1,0 +1,168 @@
+"""The terminal shows the run's own numbers, whole, at 80 columns and in a log file."""
+
+import io
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from report_tools import MARKUP, MODEL, NOT_A_NUMBER, PERCENT, SCRIPT, flowing, short_report, table_rows
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from ablation_hooks import analyze, load_run
+from ablation_hooks.analysis.simulate import Simulation
+from ablation_hooks.cli.report import print_short
+from benchmarks.full_report import write_run
+
+
+@pytest.fixture(scope="module")
+def short(exact_run):
+    return short_report(exact_run)
+
+
+@pytest.fixture(scope="module")
+def summary(exact_run):
+    """Computed apart from the analysis."""
+    return exact_run.summary().set_index(["language", "condition"])
+
+
+def number(cell):
+    return float(cell.rstrip("*?†"))
+
+
+def test_baselines_are_the_summarys(short, summary):
+    rows = table_rows(short, "Baseline\n")[:8]
+    assert [row[0] for row in rows] == ["bg", "de", "en", "es", "fr", "ru", "th", "all"]
+    for language, n, accuracy, _, _, f1, *rest in rows:
+        expected = summary.loc[language, "baseline"]
+        assert int(n.replace(",", "")) == expected["n"]
+        assert (float(accuracy), float(f1)) == pytest.approx(100 * expected[["accuracy", "macro_f1"]], abs=0.0501)
+        assert (rest[-2:] == ["at", "chance"]) == (language == "th")
+
+
+def test_heat_map_has_layers_down_and_heads_across(short, summary, exact_run):
+    assert "In units of 0.001." in short
+    effects = analyze(exact_run).effects.query("measure == 'logprob' and language == 'all'").set_index("condition")
+    rows = table_rows(short, "with one head ablated: all languages pooled")[:3]
+    assert [len(row) for row in rows] == [5, 5, 5]
+    for layer, *cells in rows:
+        for head, cell in enumerate(cells):
+            assert number(cell) == pytest.approx(
+                1000 * summary.loc[("all", f"{layer}H{head}"), "delta_logprob"], abs=0.501
+            )
+            marked = {"*": "matters", "†": "matters", "?": "undecided"}.get(cell[-1], "dispensable")
+            assert marked == effects.loc[f"{layer}H{head}", "verdict"]
+
+
+def test_top_heads_are_the_planted_ones_with_their_effect_in_each_language(short, summary):
+    top = table_rows(short, "The most important heads")
+    assert [top[0][0], top[1][0]] == ["L1H2", "L2H0"]
+    expected = summary.loc["all", "L1H2"]
+    assert float(top[0][1]) == pytest.approx(expected["delta_logprob"], abs=5.1e-5)
+    assert number(top[0][-2]) == pytest.approx(100 * expected["delta_accuracy"], abs=0.0051)
+    assert number(top[0][-1]) == pytest.approx(100 * expected["delta_macro_f1"], abs=0.0051)
+    for language, first, second, *_ in table_rows(short, "in each language")[:8]:
+        expected = summary.loc[language].loc[["L1H2", "L2H0"], "delta_logprob"]
+        assert [number(first), number(second)] == pytest.approx(list(expected), abs=5.1e-4)
+    assert "Ablating hurts for L1H2" in flowing(short) and "Ablating helps for L0H3" in flowing(short)
+
+
+def test_best_head_on_the_same_items_is_the_summarys(short, summary):
+    rows = table_rows(short, "The best single head per layer")[:3]
+    assert [row[0] for row in rows] == ["L0", "L1", "L2"]
+    for layer, *_, head, change, emptied in rows:
+        kept = summary.loc["all"].filter(like=f"{layer}-only-", axis=0)["delta_logprob"]
+        assert f"{layer}-only-{head}" == kept.idxmax()
+        assert float(change) == pytest.approx(kept.max(), abs=5.1e-5)
+        assert float(emptied) == pytest.approx(summary.loc[("all", layer), "delta_logprob"], abs=5.1e-5)
+
+
+def test_the_full_report_opens_with_findings_that_carry_their_uncertainty(exact_report):
+    terminal, numbers = exact_report.terminal, exact_report.numbers
+    assert terminal.index("Findings") < terminal.index("─")
+    for finding in numbers["findings"]:
+        assert flowing(finding).replace("−", "-") in flowing(terminal)
+    findings = " ".join(numbers["findings"])
+    agreement = numbers["agreement"]
+    assert f"ρ of {agreement['disjoint_items']:.2f} (95% CI {agreement['disjoint_low']:.2f} to" in findings
+    assert f"noise ceiling of {agreement['ceiling']:.2f} (95% CI" in findings
+    assert "not clearly above chance in th" in findings
+    assert re.search(r"group-specific \(L2H0 in Romance", findings)
+
+
+@pytest.mark.parametrize("report", ["exact_report", "odd_report", "comparison_report"])
+def test_a_log_is_plain_and_80_columns_wide(report, request):
+    terminal = request.getfixturevalue(report).terminal
+    assert "\x1b" not in terminal and "…" not in terminal and not NOT_A_NUMBER.search(terminal)
+    assert max(cell_len(line) for line in terminal.splitlines() if not line.startswith("Wrote ")) <= 80
+
+
+@pytest.mark.parametrize(("heads", "pieces"), [(12, 1), (32, 3)])
+def test_a_wide_heat_map_is_split_and_loses_no_head(tmp_path, heads, pieces):
+    write_run(Simulation(("en",), 30, 12, heads, ("single",), universal=0.02), tmp_path)
+    text = short_report(load_run(tmp_path))
+    headers = [line.split() for line in text.splitlines() if re.fullmatch(r"( +H\d+)+", line)]
+    assert len(headers) == pieces
+    assert [name for header in headers for name in header] == [f"H{head}" for head in range(heads)]
+    assert max(len(line) for line in text.splitlines()[:-1]) <= 80
+
+
+def test_colour_adds_nothing_to_the_text(exact_run, short):
+    coloured = short_report(exact_run, force_terminal=True, color_system="truecolor")
+    assert "48;2;" in coloured
+    coloured = coloured[coloured.index("Head ablation") :]
+    assert Text.from_ansi(coloured).plain.split() == short.split()
+
+
+def test_a_log_without_unicode(exact_run):
+    file = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    print_short(exact_run, Console(file=file, width=80, force_terminal=False))
+    text = file.buffer.getvalue().decode()
+    assert "Spearman rho" in flowing(text) and "\\u" not in text and "\\x" not in text
+
+
+def test_names_stay_text(exact_report, odd_report):
+    assert MODEL in flowing(exact_report.terminal)
+    assert {SCRIPT, PERCENT, MARKUP, "中文"} <= {row[0] for row in table_rows(odd_report.terminal, "Baseline\n")}
+
+
+def test_a_name_cannot_move_the_cursor(tmp_path):
+    write_run(Simulation(("en",), 3, 1, 2), tmp_path, model="a\x1b[2Jb\u202ec")
+    assert "Head ablation: a?[2Jb?c" in short_report(load_run(tmp_path))
+
+
+def test_a_screened_run_prints_its_audit(screened_run):
+    text, audit = flowing(short_report(screened_run)), screened_run.audit()
+    assert "log-probabilities and sensitivities are approximate" in text
+    assert "Approximate change in gold log-probability with one head ablated" in text
+    rates = re.search(r"miss rate of ([\d.]+)% of all pairs \(95% upper bound ([\d.]+)%\)", text)
+    assert [float(rate) / 100 for rate in rates.groups()] == pytest.approx(
+        [audit.miss_rate, audit.upper_bound], rel=0.05
+    )
+    assert f"computed {audit.audited} skipped pairs and found {audit.missed} with" in text
+    assert audit.warning and text.count(audit.warning) == 1
+
+
+def test_an_exact_run_is_not_called_approximate(exact_report):
+    assert "approximate" not in exact_report.terminal.lower()
+
+
+def test_what_each_step_imports(exact_run):
+    program = """
+import json, sys
+def loaded():
+    return [name for name in "numpy pandas matplotlib pingouin statsmodels torch".split() if name in sys.modules]
+from ablation_hooks.cli import report
+steps = [loaded()]
+from rich.console import Console
+from ablation_hooks import load_run
+report.print_short(load_run(sys.argv[1]), Console(quiet=True))
+steps.append(loaded())
+import ablation_hooks.report.render.folder, ablation_hooks.report.sweep.numbers
+print(json.dumps([*steps, loaded()]))
+"""
+    output = subprocess.run([sys.executable, "-c", program, exact_run.path], check=True, capture_output=True).stdout
+    assert json.loads(output) == [[], ["numpy", "pandas"], ["numpy", "pandas", "matplotlib"]]
