@@ -9,7 +9,7 @@ from torch import Tensor
 
 class DisentangledAttention:
     @torch.no_grad()
-    def __init__(self, encoder: Any, attention: Any, dtype: torch.dtype) -> None:
+    def __init__(self, encoder: Any, attention: Any) -> None:
         self._encoder = encoder
         self._terms = len({"c2p", "p2c"} & set(attention.pos_att_type))
         self._position_keys = self._position_queries = None
@@ -21,7 +21,7 @@ class DisentangledAttention:
 
         def projected(name: str) -> Tensor:
             module = getattr(attention, f"{name}_proj" if attention.share_att_key else f"pos_{name}_proj")
-            return module(positions).unflatten(1, (attention.num_attention_heads, -1)).permute(1, 2, 0).to(dtype)
+            return module(positions).unflatten(1, (attention.num_attention_heads, -1)).permute(1, 2, 0)
 
         self._position_keys = projected("key") if "c2p" in attention.pos_att_type else None
         self._position_queries = projected("query") if "p2c" in attention.pos_att_type else None

@@ -7,15 +7,17 @@ a condition starts from that pass, at the condition's first layer (`logits`). No
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ablation_hooks.engine.block import Block, Kept, Shapes, first_positions, unpack
+from ablation_hooks.engine.block import Block
 from ablation_hooks.engine.disentangled import DisentangledAttention
 from ablation_hooks.engine.examples import Example, Intervention
+from ablation_hooks.engine.packing import Shapes, first_positions, joined, unpack
+from ablation_hooks.engine.products import Anchor, Product
+from ablation_hooks.engine.trace import Kept, Trace, recording
 from ablation_hooks.hooks.architectures import Architecture, EncoderParts
 from ablation_hooks.hooks.heads import Condition, Layer
 
@@ -31,29 +33,8 @@ class Row(NamedTuple):
         return min((layer.number for layer in self.condition.heads), default=0)
 
 
-@dataclass
-class Trace:
-    """The baseline pass over some examples. `kept[layer]` is packed; in the last layer it may hold position 0 only."""
-
-    examples: Sequence[Example]
-    intervention: Intervention
-    embedded: list[Tensor]
-    kept: list[Kept]
-    lengths: list[list[int]]
-    logits: Tensor
-    _changes: dict[tuple[int, int], Tensor] = field(default_factory=dict)
-
-    def span(self, layer: int, example: int) -> slice:
-        start = sum(self.lengths[layer][:example])
-        return slice(start, start + self.lengths[layer][example])
-
-    def change(self, layer: int, example: int) -> Tensor:
-        """What the hook adds to each head's `z`: `[position, head, d_head]`."""
-        if (layer, example) not in self._changes:
-            z = self.kept[layer].z[self.span(layer, example)].detach()
-            replaced = self.intervention.replacement(z, Layer("", layer), self.examples[example])
-            self._changes[layer, example] = replaced.detach() - z
-        return self._changes[layer, example]
+Groups = dict[int, list[Row]]
+"""Rows by example, in the order of their packed tokens."""
 
 
 def batches(rows: Sequence[Row], lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
@@ -72,69 +53,71 @@ def batches(rows: Sequence[Row], lengths: Sequence[int], budget: int) -> Iterato
 
 
 class Fork:
-    def __init__(self, model: Any, architecture: Architecture, parts: EncoderParts, dtype: torch.dtype) -> None:
+    def __init__(self, model: Any, architecture: Architecture, parts: EncoderParts) -> None:
         self._model, self._parts = model, parts
         layers = model.base_model.get_submodule(architecture.stacks[0].layers)
         self._last = len(layers) - 1
         self._convolution = model.base_model.encoder.conv if parts.disentangled else None
-        self._blocks = []
-        for number, layer in enumerate(layers):
-            # The last layer sees one position a row: fp32 costs nothing there.
-            precision = torch.float32 if number == self._last else dtype
-            attend = None
-            if parts.disentangled:
-                attend = DisentangledAttention(model.base_model.encoder, layer.attention.self, precision)
-            self._blocks.append(Block(layer, parts, model.config.num_attention_heads, precision, attend))
+        self._embedding_inputs = inspect.signature(model.base_model.embeddings.forward).parameters
+        self._blocks = [
+            Block(
+                layer,
+                parts,
+                model.config.num_attention_heads,
+                DisentangledAttention(model.base_model.encoder, layer.attention.self) if parts.disentangled else None,
+            )
+            for layer in layers
+        ]
 
     def trace(self, examples: Sequence[Example], intervention: Intervention, gradients: bool = False) -> Trace:
         with torch.no_grad():
             embedded = [self._embed(example) for example in examples]
         shapes = [(1, len(example)) for example in examples]
-        lengths = [[len(example) for example in examples] for _ in self._blocks]
-        kept = []
+        outputs, kept = [], []
         with torch.set_grad_enabled(gradients):
             hidden = torch.cat(embedded).requires_grad_(gradients)
             for number, block in enumerate(self._blocks):
-                if number == self._last and intervention.hook.positionwise:
+                anchors: dict[Product, Anchor] = {}
+                if number == self._last and intervention.hook.positionwise and not block.special_attention:
                     z, hidden = block.attend_from_first(hidden, shapes), first_positions(hidden, shapes)
-                    shapes, lengths[number] = [(1, 1)] * len(examples), [1] * len(examples)
+                    shapes = [(1, 1)] * len(examples)
                 else:
-                    z = block.attend(hidden, shapes)
-                hidden, state = block.finish(z, hidden)
+                    z = block.attend(hidden, shapes, recording(anchors))
+                hidden, attended = block.finish(z, hidden, recording(anchors))
                 hidden = self._between_layers(number, hidden, shapes, embedded)
-                kept.append(state)
+                outputs.append(z)
+                kept.append(Kept(z, attended, anchors).by_example([length for _, length in shapes]))
             logits = self._classify(first_positions(hidden, shapes))
-        return Trace(examples, intervention, embedded, kept, lengths, logits)
+        return Trace(examples, intervention, embedded, outputs, kept, logits)
 
     @torch.no_grad()
-    def logits(self, trace: Trace, rows: Sequence[Row], budget: int) -> Tensor:
+    def logits(self, trace: Trace, rows: Sequence[Row], budget: int, precision: str = "fp32") -> Tensor:
         """`[row, label]`."""
-        lengths = [len(example) for example in trace.examples]
-        groups = list(batches(rows, lengths, budget))
+        groups = list(batches(rows, [len(example) for example in trace.examples], budget))
         if not groups:
             return trace.logits.detach()[:0]
-        outputs = torch.cat([self._batch_logits(trace, [rows[index] for index in group]) for group in groups])
+        outputs = [self._batch_logits(trace, [rows[index] for index in group], precision) for group in groups]
         places = torch.tensor([index for group in groups for index in group]).argsort()
-        return outputs[places.to(outputs.device, non_blocking=True)]
+        return torch.cat(outputs)[places.to(trace.logits.device, non_blocking=True)]
 
-    def _batch_logits(self, trace: Trace, rows: list[Row]) -> Tensor:
+    def _batch_logits(self, trace: Trace, rows: list[Row], precision: str) -> Tensor:
         """The batch grows layer by layer. It stays in the order of `rows`: by example, then by starting layer."""
-        joining: dict[int, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        joining: dict[int, Groups] = defaultdict(lambda: defaultdict(list))
         for row in rows:
             joining[row.start][row.example].append(row)
-        running: dict[int, list[Row]] = {}
+        running: Groups = {}
         hidden = trace.logits.new_empty(0)
         for number in range(min(joining), len(self._blocks)):
             outputs = []
             if running:
-                outputs.append((running, self._advance(trace, number, running, hidden)))
+                outputs.append((running, self._advance(trace, number, running, hidden, precision)))
             if number in joining:
-                outputs.append((joining[number], self._start(trace, number, joining[number])))
+                outputs.append((joining[number], self._start(trace, number, joining[number], precision)))
             pieces = [
                 (example, group, tokens.flatten(0, 1))
                 for groups, output in outputs
                 for (example, group), tokens in zip(
-                    groups.items(), unpack(output, self._output_shapes(trace, number, groups)), strict=True
+                    groups.items(), unpack(output, _shapes(trace, groups, number == self._last)), strict=True
                 )
             ]
             pieces.sort(key=lambda piece: piece[0])
@@ -144,39 +127,36 @@ class Fork:
                 running[example] += group
         return self._classify(hidden)
 
-    def _advance(self, trace: Trace, number: int, running: dict[int, list[Row]], hidden: Tensor) -> Tensor:
+    def _advance(self, trace: Trace, number: int, running: Groups, hidden: Tensor, precision: str) -> Tensor:
         """A whole layer, for rows that started below it."""
-        block, layer = self._blocks[number], Layer("", number)
-        shapes = [(len(group), len(trace.examples[example])) for example, group in running.items()]
+        block, layer, shapes = self._blocks[number], Layer("", number), _shapes(trace, running)
+        multiply = trace.multiply(number, running, shapes, precision)
         hooked = any(layer in row.condition.heads for group in running.values() for row in group)
-        if number == self._last and not hooked:
-            return block.finish(block.attend_from_first(hidden, shapes), first_positions(hidden, shapes))[0]
-        z = block.attend(hidden, shapes)
+        if number == self._last and not hooked and not block.special_attention:
+            z = block.attend_from_first(hidden, shapes)
+            return block.finish(z, first_positions(hidden, shapes), Product.exact)[0]
+        z = block.attend(hidden, shapes, multiply)
         for (example, group), copies in zip(running.items(), unpack(z, shapes), strict=True) if hooked else ():
             for index, row in enumerate(group):
                 if ablated := row.condition.heads.get(layer):
                     copies[index] = trace.intervention.apply(copies[index], layer, trace.examples[example], ablated)
         if number == self._last:
-            z, hidden = first_positions(z, shapes), first_positions(hidden, shapes)
-        return block.finish(z, hidden)[0]
+            return block.finish(first_positions(z, shapes), first_positions(hidden, shapes), Product.exact)[0]
+        return block.finish(z, hidden, multiply)[0]
 
-    def _start(self, trace: Trace, number: int, joining: dict[int, list[Row]]) -> Tensor:
+    def _start(self, trace: Trace, number: int, joining: Groups, precision: str) -> Tensor:
         """The rest of a layer, for rows that leave the baseline in it."""
-        block, layer = self._blocks[number], Layer("", number)
-        positions = slice(1 if number == self._last else None)
+        block, layer, last = self._blocks[number], Layer("", number), number == self._last
         forks = []
         for example, group in joining.items():
-            baseline = Kept(*(tensor[trace.span(number, example)][positions] for tensor in trace.kept[number]))
-            ablated = [[*row.condition.heads.get(layer, ())] for row in group]
-            forks.append(block.fork(baseline, trace.change(number, example)[positions], ablated))
-        normed, raised = (torch.cat(parts) if len(parts) > 1 else parts[0] for parts in zip(*forks, strict=True))
-        embedded = [trace.embedded[example] for example in joining]
-        shapes = self._output_shapes(trace, number, joining)
-        return self._between_layers(number, block.finish_feed_forward(normed, raised), shapes, embedded)
-
-    def _output_shapes(self, trace: Trace, number: int, groups: dict[int, list[Row]]) -> Shapes:
-        last = number == self._last
-        return [(len(group), 1 if last else len(trace.examples[example])) for example, group in groups.items()]
+            baseline, change = trace.kept[number][example], trace.change(number, example)
+            ablated = [row.condition.heads.get(layer, ()) for row in group]
+            forks.append(block.fork(baseline.attended, baseline.anchors, change[:1] if last else change, ablated))
+        normed, raised = map(joined, zip(*forks, strict=True))
+        shapes = _shapes(trace, joining, last)
+        multiply = Product.exact if last else trace.multiply(number, joining, shapes, precision)
+        hidden = block.finish_feed_forward(normed, raised, multiply)
+        return self._between_layers(number, hidden, shapes, [trace.embedded[example] for example in joining])
 
     def _between_layers(self, number: int, hidden: Tensor, shapes: Shapes, embedded: Sequence[Tensor]) -> Tensor:
         """DeBERTa adds a convolution of the embeddings to the output of layer 0."""
@@ -189,10 +169,12 @@ class Fork:
         return torch.cat([rows.flatten(0, 1) for rows in outputs])
 
     def _embed(self, example: Example) -> Tensor:
-        embeddings = self._model.base_model.embeddings
-        accepted = inspect.signature(embeddings.forward).parameters
-        inputs = {name: value for name, value in example.on(self._model.device).items() if name in accepted}
-        return embeddings(**inputs)[0]
+        inputs = example.on(self._model.device)
+        return self._model.base_model.embeddings(**{k: v for k, v in inputs.items() if k in self._embedding_inputs})[0]
 
     def _classify(self, first: Tensor) -> Tensor:
         return self._parts.classify(self._model, first[:, None])
+
+
+def _shapes(trace: Trace, groups: Groups, first_only: bool = False) -> Shapes:
+    return [(len(group), 1 if first_only else len(trace.examples[example])) for example, group in groups.items()]

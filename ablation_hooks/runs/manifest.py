@@ -16,7 +16,7 @@ Manifest = dict[str, Any]
 format        FORMAT
 settings      the latest command's options: model, task, data, split, seed, max_length, hook, mode, dtype, ...
 model         name, base (the checkpoint under an adapter), architecture
-precision     "fp32" or "bf16", as really used
+precision     "fp32", "bf16" or "int8", as really used; joined by + if the run moved between devices
 labels        the task's label names
 label_order   the same names, in the order of the model's outputs
 parallel      whether an item is the same example in every language
@@ -24,7 +24,8 @@ heads         {"L0": [0, 1, ...], ...}
 languages     {code: {name, family, branch, script, examples}}; `examples` is the size of the split
 plan          what the latest command asked for: examples {code: n}, conditions [name, ...]
 unit_size     examples in a unit
-fingerprints  weights, tokenizer, hook, data {code: ...}
+fingerprints  weights, tokenizer, hook, data {code: ...}, alignment {code: ...}
+warnings      what the user was told to doubt
 versions      {library: version}
 """
 
@@ -59,11 +60,14 @@ def extended(folder: Path, stored: Manifest, wanted: Manifest) -> Manifest:
             f"{folder} holds a run that differs in {'; '.join(differences)}. "
             "Repeat its settings, or choose another --out."
         )
-    data = stored["fingerprints"]["data"] | wanted["fingerprints"]["data"]
+    by_language = {name: stored["fingerprints"][name] | wanted["fingerprints"][name] for name in ("data", "alignment")}
     return wanted | {
         "languages": stored["languages"] | wanted["languages"],
+        "parallel": wanted["parallel"] and len(set(by_language["alignment"].values())) == 1,
+        "precision": stored["precision"],
         "unit_size": stored["unit_size"],
-        "fingerprints": wanted["fingerprints"] | {"data": data},
+        "fingerprints": wanted["fingerprints"] | by_language,
+        "warnings": wanted["warnings"] or stored["warnings"],
     }
 
 
@@ -76,7 +80,8 @@ def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
     for name in _FIXED_SETTINGS:
         yield from changed(f"--{name.replace('_', '-')}", was[name], now[name])
     yield from changed("--label-order", ",".join(stored["label_order"]), ",".join(wanted["label_order"]))
-    yield from changed("the precision, --dtype", stored["precision"], wanted["precision"])
+    if now["dtype"] not in ("auto", was["dtype"]):
+        yield from changed("the precision, --dtype", stored["precision"], now["dtype"])
     old, new = stored["fingerprints"], wanted["fingerprints"]
     for name, what in _FINGERPRINTS.items():
         if old[name] != new[name] and (name != "hook" or was["hook"] == now["hook"]):

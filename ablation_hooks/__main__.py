@@ -1,0 +1,3 @@
+from ablation_hooks.cli.main import main
+
+raise SystemExit(main())

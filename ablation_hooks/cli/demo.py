@@ -1,0 +1,29 @@
+"""`ablate demo`."""
+
+import argparse
+
+from rich.console import Console
+
+from ablation_hooks.cli import process
+from ablation_hooks.cli.run import sweep_and_print
+from ablation_hooks.engine.settings import DEFAULT_MODEL
+from ablation_hooks.hooks.shipped import shipped
+
+REAL_XNLI = "accelerate launch ablate.py --grid single --limit 500 --out runs/xnli"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", default="runs/demo", metavar="DIR", help="the run's folder (default: runs/demo)")
+    process.add_arguments(parser)
+
+
+def main(arguments: argparse.Namespace, console: Console) -> None:
+    sample = shipped("tasks") / "xnli" / "demo"
+    options = {"data": sample, "grid": "single", "mode": "screened", "out": arguments.out}
+    sweep_and_print(DEFAULT_MODEL, options, arguments.threads, console)
+    if process.is_main():
+        console.print(
+            "\nThe demo's sample is model-written and model-labelled, and too small to show more than how the tool "
+            "works. For the real XNLI, in 15 languages:"
+        )
+        console.print(f"  {REAL_XNLI}", highlight=False, soft_wrap=True)

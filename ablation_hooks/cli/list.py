@@ -1,0 +1,50 @@
+"""`ablate list`."""
+
+import argparse
+import inspect
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plugins", action="append", default=[], metavar="DIR", help="a folder of hook files")
+
+
+def main(arguments: argparse.Namespace, console: Console) -> None:
+    from ablation_hooks.hooks.architectures import ARCHITECTURES
+    from ablation_hooks.hooks.errors import UserError
+    from ablation_hooks.hooks.registry import catalogue
+    from ablation_hooks.hooks.shipped import bundled_models
+    from ablation_hooks.tasks.registry import get_task, task_files
+
+    hooks, described = catalogue(arguments.plugins), []
+    for name in sorted(hooks.claims):
+        try:
+            hook = hooks.get(name)
+            described.append((name, (inspect.getdoc(hook.function) or hook.file).partition("\n")[0]))
+        except UserError as error:
+            described.append((name, str(error)))
+    _section(console, "Hooks (--hook)", described)
+    if hooks.broken:
+        console.print("Broken plugins", style="bold")
+        console.print(Text("".join(f"  {problem}\n" for problem in hooks.broken)), soft_wrap=True)
+    tasks = [get_task(name) for name in task_files()]
+    _section(
+        console, "Tasks (--task)", [(task.task, f"{task.description}: {', '.join(task.languages)}") for task in tasks]
+    )
+    _section(console, "Architectures", [(model_type, row.name) for model_type, row in ARCHITECTURES.items()])
+    _section(console, "Bundled models (--model)", [(name, "") for name in bundled_models()])
+
+
+def _section(console: Console, title: str, rows: Iterable[tuple[str, str]]) -> None:
+    table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console.print(title, style="bold")
+    console.print(table)
+    console.print()

@@ -1,0 +1,61 @@
+"""The `ablate` command. Nothing slow is imported before a subcommand runs."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from typing import NoReturn
+
+from rich.console import Console
+from rich.text import Text
+
+from ablation_hooks.hooks.errors import UserError
+
+# Each is a module of this folder, with `add_arguments(parser)` and `main(arguments, console)`.
+COMMANDS = {
+    "run": "ablate heads over a task's languages; the default command",
+    "demo": "the same job on a small bundled sample",
+    "report": "findings, tables and figures from runs or tables of scores",
+    "list": "the hooks, tasks, architectures and bundled models",
+}
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
+        words.insert(0, "run")
+    errors = Console(stderr=True, soft_wrap=True)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: errors.print(
+                Text.assemble(("Warning: ", "yellow"), str(message))
+            )
+            arguments = _parser().parse_args(words)
+            arguments.main(arguments, Console())
+    except UserError as error:
+        errors.print(Text.assemble(("Error: ", "red"), str(error)))
+        return 2
+    except KeyboardInterrupt:
+        errors.print("Stopped. Finished work is kept; the same command goes on from there.")
+        return _INTERRUPTED
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="ablate", description="Which attention heads does a model need, and in which language?")
+    parser.add_argument("--version", action="version", version=version("ablation-hooks"))
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        module = import_module(f"ablation_hooks.cli.{name.replace('-', '_')}")
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(main=module.main)
+    return parser

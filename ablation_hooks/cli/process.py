@@ -1,0 +1,65 @@
+"""Settings of the whole process, which a command may make and a library may not."""
+
+import argparse
+import os
+import threading
+import time
+import warnings
+
+from ablation_hooks.hooks.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="CPU threads a process (default: its share of cores)")
+
+
+def set_up(threads: int | None) -> None:
+    if threads is not None and threads < 1:
+        raise UserError(f"--threads is {threads}. Give a whole number, 1 or more.")
+    launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ
+    if launched:
+        threading.Thread(target=_end_with_launcher, args=[os.getppid()], daemon=True).start()
+
+    import datasets
+    import torch
+    import transformers
+
+    # Unless told otherwise, the launchers give each process one thread, however many cores lie idle.
+    if threads is None and launched and os.environ.get("OMP_NUM_THREADS", "1") == "1":
+        threads = max(1, _cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    if threads is not None:
+        torch.set_num_threads(threads)
+    # We check what their notes on loading would say, such as missing weights, and refuse it in our own words.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    datasets.logging.set_verbosity_error()
+    datasets.disable_progress_bars()
+    if not is_main():
+        warnings.simplefilter("ignore")
+
+
+def is_main() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) == 1 or os.environ.get("RANK", "0") == "0"
+
+
+def finish() -> bool:
+    """Leaves the group of processes. Returns whether this one is to print the results."""
+    import torch.distributed as distributed
+
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+    return is_main()
+
+
+def _cores() -> int:
+    import psutil
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def _end_with_launcher(launcher: int) -> None:
+    """A killed launcher leaves its processes running, and they would hold the run's lock against the next command."""
+    while os.getppid() == launcher:
+        time.sleep(0.5)
+    os._exit(1)

@@ -1,0 +1,49 @@
+"""Which device a sweep runs on, and which arithmetic is fast there."""
+
+import os
+import warnings
+from pathlib import Path
+
+import torch
+
+# Below this width, converting a product's operands costs more than the product.
+_NARROWEST_REDUCED = 256
+_NVIDIA_DEVICE = Path("/dev/nvidiactl")
+
+
+def default_device() -> torch.device:
+    if os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if _NVIDIA_DEVICE.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        cause = "cannot use its driver" if torch.version.cuda else "is a CPU build"
+        warnings.warn(
+            f"This machine has an NVIDIA GPU, but torch {torch.__version__} {cause}, so the run uses the CPU. "
+            "Install the CUDA build of torch that fits the driver.",
+            stacklevel=2,
+        )
+    return torch.device("cpu")
+
+
+def fast_precision(device: torch.device, width: int) -> str:
+    """What `--dtype auto` means on this device, for a model of this width."""
+    if width < _NARROWEST_REDUCED:
+        return "fp32"
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    has = torch.cpu.get_capabilities().get
+    if has("amx_bf16") or has("avx512_bf16"):
+        return "bf16"
+    # torch has a fast int8 product for these instructions only.
+    return "int8" if has("avx512_vnni") and torch.backends.mkldnn.is_available() else "fp32"
+
+
+def token_budget(device: torch.device) -> int:
+    """Tokens in a batch: few enough for a CPU's cache, many enough to fill a GPU."""
+    return 1024 if device.type == "cpu" else 65536
+
+
+def unit_size(device: torch.device) -> int:
+    """Examples in a unit, which is what a kill can cost."""
+    return 6 if device.type == "cpu" else 48

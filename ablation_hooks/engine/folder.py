@@ -1,0 +1,96 @@
+"""Opening a run's folder for writing: its manifest, and the lock that keeps a second command out."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ablation_hooks.engine import references
+from ablation_hooks.engine.settings import Settings
+from ablation_hooks.engine.subject import Subject
+from ablation_hooks.hooks.digests import digest
+from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.heads import Condition, Layout
+from ablation_hooks.hooks.registry import Hook
+from ablation_hooks.runs.files import PARTIAL
+from ablation_hooks.runs.manifest import FILE_NAME, FORMAT, Manifest, extended, read_manifest
+
+_LIBRARIES = ("ablation-hooks", "torch", "transformers", "peft", "datasets", "accelerate")
+# A killed command's other processes need a moment to notice.
+_LOCK_SECONDS = 5
+
+
+def wanted_manifest(
+    settings: Settings, subject: Subject, hook: Hook, layout: Layout, conditions: Sequence[Condition]
+) -> Manifest:
+    """All but `precision`, `unit_size` and `warnings`."""
+    description, samples = subject.description(), subject.samples
+    sizes = {code: len(sample.clusters) for code, sample in samples.items()}
+    alignment = {code: sample.alignment for code, sample in samples.items()}
+    return {
+        "format": FORMAT,
+        "settings": {"model": description["model"]["name"], **asdict(settings)},
+        **description,
+        "parallel": description["parallel"] and len(set(alignment.values())) == 1,
+        "heads": {str(layer): list(heads) for layer, heads in layout.items()},
+        "languages": {code: {**sample.groups, "examples": sizes[code]} for code, sample in samples.items()},
+        "plan": {
+            "examples": {code: min(size, settings.limit or size) for code, size in sizes.items()},
+            "conditions": [condition.name for condition in conditions],
+        },
+        "fingerprints": {
+            **description["fingerprints"],
+            "hook": hook.fingerprint(),
+            "data": {code: sample.digest for code, sample in samples.items()},
+            "alignment": alignment,
+        },
+        "versions": {library: version(library) for library in _LIBRARIES},
+    }
+
+
+def default_folder(manifest: Manifest) -> Path:
+    """One name for all the commands that can extend each other."""
+    settings, fingerprints = manifest["settings"], manifest["fingerprints"]
+    identity = digest(
+        [settings[name] for name in ("task", "data", "split", "seed", "max_length", "label_order", "dtype")],
+        [fingerprints[name] for name in ("weights", "tokenizer", "hook")],
+    )
+    return Path("runs", f"sweep-{identity[:8]}")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies."""
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=_LOCK_SECONDS)
+    except Timeout as error:
+        raise UserError(f"Another command is writing to {folder}. Wait for it, or choose another --out.") from error
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def opened(folder: Path, wanted: Manifest) -> tuple[Manifest, bool]:
+    """The manifest to go on with, and whether the folder already holds results. Call it under the lock."""
+    has_results = any(folder.glob("units/*/*.parquet"))
+    is_run = (folder / FILE_NAME).exists()
+    if not is_run and (has_results or (folder / references.FOLDER).exists()):
+        raise UserError(f"{folder} holds results but no {FILE_NAME}. Restore that file, or choose another --out.")
+    stored = read_manifest(folder) if is_run else wanted
+    manifest = extended(folder, stored, wanted) if has_results else wanted
+    if not has_results:
+        # Nothing is lost, and a hook that failed on its first example can be mended and tried again.
+        shutil.rmtree(folder / references.FOLDER, ignore_errors=True)
+    for pattern in ("", "units/*/", f"{references.FOLDER}/") if is_run else ():
+        for leftover in folder.glob(f"{pattern}.*{PARTIAL}"):
+            leftover.unlink()
+    return manifest, has_results

@@ -1,0 +1,150 @@
+"""Loading a classifier, or taking over the user's, in the one form that the sweep works on."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers.utils.peft_utils import find_adapter_config_file
+
+from ablation_hooks.hooks.architectures import architecture_of
+from ablation_hooks.hooks.digests import digest, tensor_digest
+from ablation_hooks.hooks.errors import UserError, first_line
+from ablation_hooks.hooks.shipped import bundled_models
+from ablation_hooks.hooks.sites import evaluating, unwrapped
+
+_TRAIN_ONE = "Give --model a checkpoint or an adapter that was fine-tuned on the task."
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Any
+    """Without a wrapper, in fp32, on the device."""
+    tokenizer: Any
+    name: str
+    base: str | None
+    """The checkpoint under an adapter."""
+    fingerprints: dict[str, str]
+
+
+def load_classifier(name: str, tokenizer: Any, label_count: int, device: torch.device) -> Loaded:
+    """`name` is a checkpoint or a PEFT adapter: a folder, a hub name, or a bundled one."""
+    source = name if Path(name).is_dir() else str(bundled_models().get(name, name))
+    try:
+        adapter = find_adapter_config_file(source) is not None
+        model = _with_adapter(name, source, label_count) if adapter else _checkpoint(name, source)
+        if tokenizer is None:
+            own = not adapter or Path(source, "tokenizer_config.json").exists()
+            tokenizer = AutoTokenizer.from_pretrained(source if own else unwrapped(model).name_or_path)
+    except UserError:
+        raise
+    except Exception as error:
+        if Path(source).is_dir():
+            raise UserError(
+                f"Cannot load a model from {name}: {first_line(error)} Give --model a folder from save_pretrained."
+            ) from error
+        raise UserError(
+            f"Cannot load the model {name!r}: it is no folder, and the hub did not supply it "
+            f"({first_line(error)[:100]}). Check the name and the network."
+        ) from error
+    return _ready(model.eval(), tokenizer, name, device)
+
+
+def adopt_classifier(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
+    """Works on a copy wherever the user's model would have to change."""
+    inner = unwrapped(model)
+    architecture_of(inner.config.model_type)
+    if not isinstance(getattr(inner, "classifier", None), nn.Module) or "ForSequence" not in type(inner).__name__:
+        raise UserError(f"{type(inner).__name__} is no classifier. Load it with AutoModelForSequenceClassification.")
+    name = inner.name_or_path or type(inner).__name__
+    saved_as = inner.config.architectures or [type(inner).__name__]
+    # A classifier that transformers has just added to a language model still has the biases that it starts with.
+    biases = [value for key, value in inner.classifier.named_parameters() if key.endswith("bias")]
+    if type(inner).__name__ not in saved_as and not any(bias.any() for bias in biases):
+        raise UserError(f"{name} has no trained classifier: it was saved as {saved_as[0]}. Fine-tune it on the task.")
+    if tokenizer is None:
+        raise UserError("sweep() needs the model's tokenizer: call sweep(model, tokenizer, ...).")
+    if device.type == inner.device.type == "cuda" and not torch.distributed.is_initialized():
+        device = inner.device
+    as_needed = model is inner and all(p.dtype == torch.float32 and p.device == device for p in inner.parameters())
+    return _ready(model if as_needed else copy.deepcopy(model), tokenizer, name, device)
+
+
+def _checkpoint(name: str, source: str) -> Any:
+    model, missing = _pretrained(source, AutoConfig.from_pretrained(source))
+    _refuse_untrained(name, missing)
+    return model
+
+
+def _with_adapter(name: str, source: str, label_count: int) -> Any:
+    from peft import PeftConfig, PeftModel, load_peft_weights
+
+    base = str(PeftConfig.from_pretrained(source).base_model_name_or_path)
+    config = AutoConfig.from_pretrained(source if Path(source, "config.json").exists() else base)
+    if config.num_labels != label_count:
+        config.num_labels = label_count
+    model, missing = _pretrained(base, config, ignore_mismatched_sizes=True)
+    supplied = {key.removeprefix("base_model.model.") for key in load_peft_weights(source, device="cpu")}
+    _refuse_untrained(name, missing - supplied)
+    return PeftModel.from_pretrained(model, source, torch_device="cpu")
+
+
+def _pretrained(source: str, config: Any, **options: Any) -> tuple[Any, set[str]]:
+    """The model, and the weights that the checkpoint did not have."""
+    architecture_of(config.model_type)
+    model, report = AutoModelForSequenceClassification.from_pretrained(
+        source, config=config, dtype=torch.float32, output_loading_info=True, **options
+    )
+    return model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+
+
+def _refuse_untrained(name: str, missing: set[str]) -> None:
+    if missing:
+        raise UserError(f"{name} has no trained classifier: {min(missing)} would be random. {_TRAIN_ONE}")
+
+
+def _ready(model: Any, tokenizer: Any, name: str, device: torch.device) -> Loaded:
+    inner = unwrapped(model)
+    vocabulary = tokenizer.get_vocab()
+    # From a folder without tokenizer files, transformers builds a tokenizer that knows no word.
+    if vocabulary.keys() <= set(tokenizer.all_special_tokens):
+        raise UserError(f"{name} has no tokenizer files. Save the model's tokenizer into the same folder.")
+    if max(vocabulary.values()) >= inner.config.vocab_size:
+        raise UserError(f"The tokenizer has more tokens than {name} ({inner.config.vocab_size}). Use the model's own.")
+    probe = tokenizer("Ablate Élan, 头!", "İki ß.")
+    fingerprints = {
+        "weights": _weights_digest(model),
+        "tokenizer": digest(sorted(vocabulary.items()), sorted(probe.items()), tokenizer.truncation_side),
+    }
+    base = None if model is inner else inner.name_or_path
+    model = model.float() if model is inner else _merged(model.float().cpu(), probe["input_ids"])
+    return Loaded(model.to(device), tokenizer, name, base, fingerprints)
+
+
+def _weights_digest(model: nn.Module) -> str:
+    """Taken before an adapter is merged, since that rounds differently from machine to machine."""
+    # PEFT keeps the random classifier that its own replaces.
+    weights = [
+        (key, tensor_digest(value)) for key, value in model.state_dict().items() if ".original_module." not in key
+    ]
+    adapters = [(each.scaling, each.active_adapters) for each in model.modules() if hasattr(each, "lora_A")]
+    config = unwrapped(model).config
+    shape = [getattr(config, key, None) for key in ("model_type", "num_attention_heads", "hidden_act", "activation")]
+    return digest(sorted(weights), adapters, shape)
+
+
+@torch.no_grad()
+def _merged(model: Any, tokens: list[int]) -> Any:
+    if not hasattr(model, "merge_and_unload"):
+        raise UserError(f"{type(model).__name__} cannot be merged into one model. Pass the model itself, or LoRA.")
+    inputs = torch.tensor([tokens])
+    with evaluating(model):
+        before = model(input_ids=inputs).logits
+        merged = model.merge_and_unload().eval()
+        after = merged(input_ids=inputs).logits
+    if not torch.allclose(before, after, atol=1e-3, rtol=1e-3):
+        raise UserError("Merging the adapter changes the model's output. Enable it, or merge it yourself first.")
+    return merged

@@ -1,0 +1,86 @@
+"""Which examples and conditions a command asks for, how they divide into units, and what of them is missing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ablation_hooks.engine.settings import Settings
+from ablation_hooks.hooks.digests import seed_of
+from ablation_hooks.hooks.heads import BASELINE, Condition, Layout, grid_conditions, resolve_condition
+from ablation_hooks.runs.units import DamagedUnit, read_units, unit_path
+
+
+def planned_conditions(settings: Settings, layout: Layout) -> list[Condition]:
+    conditions = [Condition(BASELINE, {})]
+    conditions += [each for grid in settings.grid if grid != "none" for each in grid_conditions(grid, layout)]
+    conditions += [resolve_condition(heads, layout) for heads in settings.heads]
+    return list({condition.name: condition for condition in conditions}.values())
+
+
+def shuffled(clusters: np.ndarray, *seed: object) -> np.ndarray:
+    """The items, cluster by cluster. Sorted by a hash, since a random generator may change with its library."""
+    names, places = np.unique(clusters, return_inverse=True)
+    keys = np.array([seed_of(*seed, int(name)) for name in names])
+    return np.argsort(keys[places], kind="stable")
+
+
+class Job(NamedTuple):
+    """A unit with rows to compute."""
+
+    language: str
+    number: int
+    examples: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    items: Mapping[str, np.ndarray]
+    """Each language's items, in the order in which they are taken."""
+    conditions: Sequence[Condition]
+    unit_size: int
+    exact: bool
+    """Whether a row that holds an estimate counts as missing."""
+
+    def jobs(self) -> Iterator[Job]:
+        """Languages take turns, so that a stopped run is a fair sample."""
+        for number in range(-(-max(map(len, self.items.values())) // self.unit_size)):
+            for language in self.items:
+                if missing := self.missing(language, number, self.stored(language, number)):
+                    yield Job(language, number, len(missing), sum(map(len, missing.values())))
+
+    def stored(self, language: str, number: int) -> pd.DataFrame | None:
+        """None for a unit that is absent or damaged."""
+        path = unit_path(self.folder, language, number)
+        try:
+            return read_units([path]) if path.exists() else None
+        except DamagedUnit:
+            return None
+
+    def missing(self, language: str, number: int, stored: pd.DataFrame | None) -> dict[int, list[Condition]]:
+        done = set()
+        if stored is not None:
+            kept = stored[stored["exact"]] if self.exact else stored
+            done = set(zip(kept["item"].tolist(), kept["condition"].tolist(), strict=True))
+        items = self.items[language][number * self.unit_size : (number + 1) * self.unit_size].tolist()
+        wanted = {item: [each for each in self.conditions if (item, each.name) not in done] for item in items}
+        return {item: conditions for item, conditions in wanted.items() if conditions}
+
+    def merged(self, stored: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFrame:
+        """A unit's rows, with the new ones added or in place of their estimates."""
+        if stored is None:
+            return new
+        key = ["item", "condition"]
+        old, fresh = stored.astype({"condition": "str"}).set_index(key), new.set_index(key)
+        fresh["estimate"] = fresh["estimate"].fillna(old["estimate"].reindex(fresh.index))
+        rows = pd.concat([old[~old.index.isin(fresh.index)], fresh]).reset_index()
+        if self.exact:
+            # With no estimates left beside it, an audited row is no longer one of a sample.
+            settled = rows["item"].isin(new["item"]) & rows["condition"].isin([each.name for each in self.conditions])
+            rows.loc[settled, "inclusion_probability"] = 1.0
+        return rows[stored.columns]

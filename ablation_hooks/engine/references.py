@@ -1,0 +1,58 @@
+"""What a hook's `prepare` step makes of each language, stored in the run so that a resume sees the same."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from ablation_hooks.engine.examples import Intervention, blaming
+from ablation_hooks.engine.plan import shuffled
+from ablation_hooks.engine.subject import Subject
+from ablation_hooks.hooks.calling import Prepared, prepare_hook
+from ablation_hooks.hooks.heads import Layout
+from ablation_hooks.hooks.registry import Hook
+from ablation_hooks.runs.files import write_atomically
+
+FOLDER = "prepared"
+
+
+@dataclass(frozen=True)
+class References:
+    folder: Path
+    subject: Subject
+    hook: Hook
+    layout: Layout
+    seed: int
+
+    def intervention(self, language: str, device: torch.device) -> Intervention:
+        """Reads one language at a time: all of `resample`'s donors together would fill the memory."""
+        return Intervention(self.hook, self.layout, self.prepared(language, device), self.seed)
+
+    def prepared(self, language: str, device: torch.device) -> Prepared:
+        if self.hook.prepare is None:
+            return {}
+        path = self.folder / FOLDER / f"{language}.safetensors"
+        try:
+            stored = safetensors.torch.load(path.read_bytes())
+        except (FileNotFoundError, SafetensorError):
+            stored = self._prepare(language)
+            write_atomically(path, safetensors.torch.save(stored))
+        return {
+            layer: {
+                key.removeprefix(f"{layer}/"): value.to(device)
+                for key, value in stored.items()
+                if key.startswith(f"{layer}/")
+            }
+            for layer in self.layout
+        }
+
+    def _prepare(self, language: str) -> dict[str, torch.Tensor]:
+        # Each language has a sample of its own: a shared one would add the same noise to all, and feign agreement.
+        every = torch.arange(len(self.subject.samples[language].clusters)).numpy()
+        items = tuple(shuffled(every, self.seed, "reference", language)[: self.hook.sample_size].tolist())
+        batches = list(self.subject.reference(language, items))
+        with blaming(self.hook):
+            prepared = prepare_hook(self.hook, self.subject.model, self.layout, batches, self.seed, language, items)
+        return {f"{layer}/{name}": value for layer, values in prepared.items() for name, value in values.items()}

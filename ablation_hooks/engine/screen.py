@@ -1,0 +1,77 @@
+"""First-order estimates of every single head's effect, and the choice of the pairs to compute exactly."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ablation_hooks.engine.examples import Example, Intervention
+from ablation_hooks.engine.trace import Trace
+from ablation_hooks.hooks.digests import seed_of
+from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.heads import Layer
+
+AUDIT_RATE = 0.02
+
+# Fitted on XNLI validation with mBERT; docs/speed.md has the method.
+_ALLOWANCE, _POWER, _FLOOR = 1.3, 1.15, 0.005
+
+
+class Estimates(NamedTuple):
+    """Both are `[example, layer, head, ...]`."""
+
+    logits: Tensor
+    might_flip: Tensor
+
+
+def estimate(trace: Trace) -> Estimates:
+    """One backward pass for each label but the predicted one gives every head's effect on the margin to that label.
+
+    An estimate is a sum over tokens. Where large terms cancel, the sum is small but the error is not, so the allowance
+    for error grows with the terms' sizes.
+    """
+    ranked, labels = trace.logits.sort(dim=1, descending=True)
+    layers, examples = range(len(trace.z)), range(len(trace.examples))
+    changes = [torch.cat([trace.change(layer, example) for example in examples]) for layer in layers]
+    shifts, sizes = [], []
+    for rival in range(1, ranked.shape[1]):
+        with torch.enable_grad():
+            lead = trace.logits.gather(1, labels[:, [rival]]) - trace.logits.gather(1, labels[:, :1])
+            gradients = torch.autograd.grad(lead.sum(), trace.z, retain_graph=rival < ranked.shape[1] - 1)
+        terms = [
+            (gradient * change).sum(dim=2).split([len(kept.z) for kept in by_example])
+            for gradient, change, by_example in zip(gradients, changes, trace.kept, strict=True)
+        ]
+        shifts.append(torch.stack([torch.stack([each.sum(dim=0) for each in layer]) for layer in terms], dim=1))
+        sizes.append(torch.stack([torch.stack([each.abs().sum(dim=0) for each in layer]) for layer in terms], dim=1))
+    shift, size = torch.stack(shifts, dim=3), torch.stack(sizes, dim=3)
+    ranked = ranked.detach()[:, None, None]
+    margin = ranked[..., :1] - ranked[..., 1:]
+    # Written so that a NaN counts as a possible flip, and is computed.
+    might_flip = ~(shift + _ALLOWANCE * size**_POWER + _FLOOR < margin).all(dim=3)
+    shifted = ranked + torch.nn.functional.pad(shift, (1, 0))
+    return Estimates(shifted.gather(3, labels.argsort(dim=1)[:, None, None].expand_as(shifted)), might_flip)
+
+
+def audited(example: Example, seed: int, shape: tuple[int, ...]) -> Tensor:
+    """Which of an example's heads the audit takes, `[layer, head]`: drawn afresh for each language and item."""
+    generator = np.random.default_rng(seed_of(seed, "audit", example.language, example.item))
+    return torch.from_numpy(generator.random(shape) < AUDIT_RATE)
+
+
+def is_differentiable(intervention: Intervention, z: Tensor, example: Example) -> bool:
+    """Whether autograd follows the hook. One that ignores `z` counts."""
+    layer = Layer("", 0)
+    with torch.no_grad():
+        here, there = (intervention.replacement(each, layer, example) for each in (z, 0.5 * z.flip(0) + 0.1))
+    if torch.equal(here, there):
+        return True
+    z = z.clone().requires_grad_()
+    try:
+        with torch.enable_grad():
+            weights = torch.linspace(1, 2, z.numel(), device=z.device).view(z.shape)
+            (gradient,) = torch.autograd.grad(intervention.replacement(z, layer, example), z, weights)
+    except (UserError, RuntimeError):
+        return False
+    return bool(gradient.any())
