@@ -1,7 +1,8 @@
 """A mixed analysis of variance of each language's mean effect in each layer, with p-values that allow for shared noise.
 
 pingouin gives the F ratios. Its p-values take the languages for independent subjects, but they share items. So each F
-is also set against a wild bootstrap, which flips whole clusters' noise in all languages at once, and the larger p counts.
+is also set against a wild bootstrap, which flips whole clusters' noise in all languages at once, and the larger p
+counts.
 """
 
 import warnings

@@ -39,6 +39,9 @@ def best_head_table(scores: Scores, effects: pd.DataFrame, settings: Settings) -
         chosen = _best(first[measure].assign(tie=first[measures[-1]]["estimate"]))
         scored = estimates(scoring, scores.clusters, measure, binary)
         table = judged(chosen[[*_KEYS, "head", "column"]].merge(scored), settings.margins[measure])
+        # A head that does better alone is enough too, so only the harmful side of the margin counts.
+        enough = (table["clusters"] >= FEWEST_CLUSTERS) & (table["inner_low"] > -settings.margins[measure])
+        table["verdict"] = np.select([enough, table["direction"] == "hurts"], ["dispensable", "matters"], "undecided")
         whole = effects[effects["measure"] == measure]
         optimistic = _best(whole[whole["grid"] == "all-but-one"].assign(tie=0))
         emptied = whole[whole["grid"] == "layer"]

@@ -13,7 +13,7 @@ from ablation_hooks.analysis.temperature import calibrated_logprob
 from ablation_hooks.hooks.errors import UserError
 from ablation_hooks.hooks.heads import BASELINE, condition_order, parse_term
 
-_ROUNDING = 1e-4
+ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -127,9 +127,13 @@ def _score(rows: pd.DataFrame, label: np.ndarray | None, prediction: np.ndarray 
 
 def _logprob(rows: pd.DataFrame, column: str) -> np.ndarray | None:
     values = cells.numbers(rows, column)
-    if values is not None and (wrong := ~(np.isfinite(values) & (values <= _ROUNDING))).any():
+    if values is None:
+        return None
+    # Estimates can overshoot zero now and then. Probabilities and losses are above it nearly always.
+    positive = values > ROUNDING
+    if (wrong := ~np.isfinite(values) | (positive & (positive.mean() > 0.25))).any():
         # A placeholder in every row is no measurement, and no mistake either.
-        if np.ptp(values) == 0:
+        if (values == values[0]).all() and np.isfinite(values[0]):
             return None
         cells.refuse(rows, wrong, column, "It is the natural log of a probability: a finite number, 0 or less.")
     return values
@@ -154,7 +158,7 @@ def _calibrated(layout: _Layout, logprob: np.ndarray) -> dict[str, np.ndarray]:
     """Needs the log-probability of every label: columns whose probabilities sum to 1."""
     columns = [name for name in layout.rows if column_key(name).startswith("logprob_")]
     labels = [values for name in columns if (values := cells.numbers(layout.rows, name)) is not None]
-    if len(labels) < 2 or not all(np.isfinite(values).all() and values.max() <= _ROUNDING for values in labels):
+    if len(labels) < 2 or not all(np.isfinite(values).all() and values.max() <= ROUNDING for values in labels):
         return {}
     if np.abs(sum(np.exp(values) for values in labels) - 1).max() > 0.01:
         return {}

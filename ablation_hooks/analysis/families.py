@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from math import factorial, prod
 
 import numpy as np
@@ -22,14 +23,11 @@ def family_table(reliability: Reliability, groups: Mapping[str, str], accuracy: 
     # Related languages have like accuracy, and so like noise: unscaled, that alone would look like a family.
     if reliability.has_signal:
         matrix = matrix / np.sqrt(np.outer(diagonal(matrix), diagonal(matrix)))
-    first, second = np.triu_indices(len(languages), 1)
-    agreement = matrix[first, second]
-
-    # The first order is the true one, so a p-value counts it among the permutations.
-    orders = np.tile(np.arange(len(languages)), (PERMUTATIONS + 1, 1))
-    orders[1:] = np.random.default_rng([reliability.profiles.seed, 2]).permuted(orders[1:], axis=1)
-    together = (codes[orders][:, first] == codes[orders][:, second]).astype(float)
-    within, between = together @ agreement / together[0].sum(), (1 - together) @ agreement / (1 - together[0]).sum()
+    else:
+        matrix = _levelled(matrix)
+    agreement, together, orders = _permuted(matrix, codes, reliability.profiles.seed)
+    within, between = _within_and_between(agreement, together)
+    smallest_p = max(1 / _arrangements(codes), 1 / (PERMUTATIONS + 1))
     row = {
         "languages": len(languages),
         "groups": "; ".join(f"{group}: {', '.join(names)}" for group, names in shared.items()),
@@ -37,12 +35,49 @@ def family_table(reliability: Reliability, groups: Mapping[str, str], accuracy: 
         "within": within[0],
         "between": between[0],
         "difference": within[0] - between[0],
-        "p": _p_value(within - between),
-        "smallest_p": max(1 / _arrangements(codes), 1 / (PERMUTATIONS + 1)),
+        "p": max(_p_value(within - between), smallest_p),
+        "smallest_p": smallest_p,
     }
-    row["p"] = max(row["p"], row["smallest_p"])  # type: ignore[type-var]
-    levels = np.array([accuracy[name] for name in languages])[orders]
-    return pd.DataFrame([row | _rival(agreement, together, -np.abs(levels[:, first] - levels[:, second]))])
+    levels = np.array([accuracy[name] for name in languages])
+    closeness = -np.abs(levels[:, None] - levels).ravel()[orders]
+    return pd.DataFrame([row | _rival(agreement, together, closeness)])
+
+
+def permutation_test(matrix: np.ndarray, codes: np.ndarray, seed: int) -> float:
+    """The one-sided p-value of within minus between, for any symmetric matrix of languages."""
+    within, between = _within_and_between(*_permuted(matrix, codes, seed)[:2])
+    return _p_value(within - between)
+
+
+def _levelled(matrix: np.ndarray) -> np.ndarray:
+    """Every language brought to the same mean agreement with the others.
+
+    Ceilings too low to divide by can still differ, enough to double the false findings for a large group.
+    """
+    level = (matrix.sum(axis=1) - diagonal(matrix)) / (len(matrix) - 2)
+    level -= level.mean()
+    return matrix - level[:, None] - level
+
+
+def _permuted(matrix: np.ndarray, codes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each pair's agreement; whether it is within a group, [permutation, pair]; and `_pair_orders`."""
+    orders = _pair_orders(len(codes), seed)
+    together = (codes[:, None] == codes).astype(float).ravel()[orders]
+    return matrix[np.triu_indices(len(codes), 1)], together, orders
+
+
+@lru_cache(maxsize=4)
+def _pair_orders(count: int, seed: int) -> np.ndarray:
+    """[permutation, pair]: where each pair lands in a flattened matrix. The first order is the true one."""
+    orders = np.tile(np.arange(count), (PERMUTATIONS + 1, 1))
+    orders[1:] = np.random.default_rng([seed, 2]).permuted(orders[1:], axis=1)
+    first, second = np.triu_indices(count, 1)
+    return orders[:, first] * count + orders[:, second]
+
+
+def _within_and_between(agreement: np.ndarray, together: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    inside, pairs = together @ agreement, together[0].sum()
+    return inside / pairs, (agreement.sum() - inside) / (len(agreement) - pairs)
 
 
 def grouped_languages(reliability: Reliability, groups: Mapping[str, str]) -> tuple[np.ndarray, list[str]]:

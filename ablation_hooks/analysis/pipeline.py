@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict, Unpack, overload
 
+from ablation_hooks.analysis.blocks import ROUNDING
 from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.groups import GroupSource, groupings_of, read_groups
 from ablation_hooks.analysis.measures import available_measures
@@ -105,6 +106,9 @@ def _caveats(scores: Scores) -> list[str]:
     notes = []
     if scores.progress and scores.progress[0] < scores.progress[1]:
         notes.append(f"The run is unfinished: {scores.progress[0]:,} of {scores.progress[1]:,} rows are done.")
+    logprobs = [block.logprob for block in scores.languages.values() if block.logprob is not None]
+    if positive := sum(int((values > ROUNDING).sum()) for values in logprobs):
+        notes.append(f"The `logprob` of {positive:,} rows is above 0, which no probability gives. It is used as it is.")
     if scores.audit:
         handling = (
             "Their intervals are widened by the bias that the audit cannot rule out; agreement, families and variance "

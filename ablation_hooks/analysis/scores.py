@@ -37,7 +37,7 @@ class Block:
         for name in (field.name for field in fields(self)):
             if (values := getattr(self, name)) is not None:
                 whole = name in _PER_ITEM or columns is None
-                changes[name] = values[rows] if whole else values[rows][:, np.r_[0, columns]]
+                changes[name] = values[rows] if whole else values[rows].take(np.r_[0, columns], axis=1)
         return replace(self, **changes)
 
 
