@@ -110,7 +110,7 @@ def _cells(axes: Axes, chart: Heatmap, colors: ScalarMappable, x: float, y: floa
     """From the top left corner. `marks` gains the place and ink of each mark."""
     rows, columns = chart.values.shape
     edges = x + cell * np.arange(columns + 1), y + cell * np.arange(rows + 1)
-    axes.pcolormesh(*edges, chart.values, colorizer=colors.colorizer, edgecolors="white", linewidth=0.3)
+    axes.pcolormesh(*edges, chart.values, cmap=colors.cmap, norm=colors.norm, edgecolors="white", linewidth=0.3)
     for (row, column), value in np.ndenumerate(chart.values):
         if mark := chart.marks[row][column]:
             place = x + (column + 0.5) * cell, y + (row + 0.5) * cell
