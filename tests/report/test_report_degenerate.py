@@ -17,6 +17,7 @@ from ablation_hooks.report.render.print_figures import canvas_of
 from ablation_hooks.report.render.terminal import print_document
 from ablation_hooks.report.sweep.contents import full_document
 from ablation_hooks.report.sweep.numbers import numbers
+from ablation_hooks.runs.manifest import read_manifest, write_manifest
 from ablation_hooks.runs.units import unit_paths
 from benchmarks.full_report import write_run
 
@@ -28,6 +29,7 @@ class Rendered:
     terminal: str
     numbers: dict
     tables: dict[str, str]
+    page: str
 
     @property
     def text(self):
@@ -50,7 +52,7 @@ def rendered(source, **options):
     for text in (console.file.getvalue(), page, content, *tables.values()):
         assert not (found := NOT_A_NUMBER.search(text)), text[max(found.start() - 200, 0) : found.end() + 50]
     assert max(map(len, console.file.getvalue().splitlines())) <= 80
-    return Rendered(console.file.getvalue(), json.loads(content), tables)
+    return Rendered(console.file.getvalue(), json.loads(content), tables, page)
 
 
 def examples(languages=("de", "en", "es"), items=60, grids=("single",), **options):
@@ -82,6 +84,26 @@ def test_an_unfinished_run(tmp_path):
         assert "unfinished: 864 of 1,728 rows" in text and "3 languages, 12 to 48 items each" in text
     assert report.numbers["progress"] == {"done": 864, "planned": 1728}
     assert all("Unfinished run: 864 of 1,728 rows" in table for table in report.tables.values())
+
+
+def test_the_sweeps_own_warnings_reach_every_medium(tmp_path):
+    doubt = "The label order may be wrong."
+    write_run(Simulation(("en",), 30, 1, 2, ("single",)), tmp_path / "a")
+    write_run(Simulation(("en",), 30, 1, 2, ("single",), seed=1), tmp_path / "b")
+    write_manifest(tmp_path / "a", read_manifest(tmp_path / "a") | {"warnings": [doubt]})
+    assert f"! {doubt}" in short_report(load_run(tmp_path / "a"))
+    for source, shown in ((tmp_path / "a", doubt), ([tmp_path / "a", tmp_path / "b"], f"a: {doubt}")):
+        report = rendered(source)
+        assert report.numbers["warnings"][0] == shown and f"! {shown}" in report.text and shown in report.page
+        assert all(shown in table for table in report.tables.values())
+
+
+def test_a_language_too_noisy_to_test_is_named_among_the_findings():
+    rows = Simulation(("de", "en", "es", "fr"), 150, 3, 8, ("single",), universal=0.03).examples()
+    noise = Simulation(("de", "en", "es", "fr"), 150, 3, 8, ("single",), universal=0).examples()
+    rows[rows["language"] == "fr"] = noise[noise["language"] == "fr"]
+    findings = full_document(analyze(rows)).findings
+    assert re.search(r"variance in the single grid: fr, because its noise ceiling is near zero", " ".join(findings))
 
 
 def test_a_constant_logprob():

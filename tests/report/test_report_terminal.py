@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from report_tools import MARKUP, MODEL, NOT_A_NUMBER, PERCENT, SCRIPT, flowing, short_report, table_rows
+from report_tools import MARKUP, MODEL, NOT_A_NUMBER, PERCENT, SCRIPT, flowing, log_console, short_report, table_rows
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
@@ -15,6 +15,8 @@ from rich.text import Text
 from ablation_hooks import analyze, load_run
 from ablation_hooks.analysis.simulate import Simulation
 from ablation_hooks.cli.report import print_short
+from ablation_hooks.report.render.terminal import print_document
+from ablation_hooks.report.sweep.contents import short_document
 from benchmarks.full_report import write_run
 
 
@@ -80,6 +82,30 @@ def test_best_head_on_the_same_items_is_the_summarys(short, summary):
         assert float(emptied) == pytest.approx(summary.loc[("all", layer), "delta_logprob"], abs=5.1e-5)
 
 
+@pytest.mark.parametrize(("measure", "column"), [("logprob", "delta_logprob"), ("accuracy", "delta_accuracy")])
+def test_without_all_but_one_each_layers_most_important_head_is_shown(screened_run, measure, column):
+    console = log_console()
+    print_document(short_document(analyze(screened_run, measure=measure)), console)
+    text, pooled = console.file.getvalue(), screened_run.summary().query("language == 'all'").set_index("condition")
+    layers = [pooled.filter(like=f"L{layer}H", axis=0)[column] for layer in range(3)]
+    harmed = [layer for layer in layers if layer.min() < 0]
+    rows = table_rows(text, "The most important head of each layer")[: len(harmed)]
+    assert [row[0] for row in rows] == [layer.idxmin() for layer in harmed] and "L1H2" in [row[0] for row in rows]
+    factor, rounding = (100, 5.1e-3) if measure == "accuracy" else (1, 5.1e-5)
+    assert [float(row[1]) for row in rows] == pytest.approx([factor * layer.min() for layer in harmed], abs=rounding)
+    assert "best single head" not in text and "add --grid all-but-one" in flowing(text)
+
+
+def test_a_layer_gets_no_leader_without_harm_and_a_tie_is_named():
+    rows = Simulation(("en",), 30, 2, 3, ("single",)).examples()[["language", "item", "condition", "logprob"]]
+    rows["score"] = 1.0 - (rows["condition"].isin(["L1H1", "L1H2"]) & (rows["item"] < 3))
+    console = log_console()
+    print_document(short_document(analyze(rows, measure="accuracy")), console)
+    text = console.file.getvalue()
+    assert table_rows(text, "The most important head of each layer")[0][:2] == ["L1H1", "-10.00"]
+    assert "ties with the one shown in L1." in flowing(text) and "lowered accuracy in L0." in flowing(text)
+
+
 def test_the_full_report_opens_with_findings_that_carry_their_uncertainty(exact_report):
     terminal, numbers = exact_report.terminal, exact_report.numbers
     assert terminal.index("Findings") < terminal.index("─")
@@ -90,6 +116,9 @@ def test_the_full_report_opens_with_findings_that_carry_their_uncertainty(exact_
     assert f"ρ of {agreement['disjoint_items']:.2f} (95% CI {agreement['disjoint_low']:.2f} to" in findings
     assert f"noise ceiling of {agreement['ceiling']:.2f} (95% CI" in findings
     assert "not clearly above chance in th" in findings
+    pooled = [row for row in numbers["effects"] if (row["language"], row["grid"]) == ("all", "single")]
+    small = sum(row["verdict"] == "dispensable" and row["q"] < 0.05 for row in pooled)
+    assert small and f"(within ±0.02, though {small} of them" in findings
     assert re.search(r"group-specific \(L2H0 in Romance", findings)
 
 

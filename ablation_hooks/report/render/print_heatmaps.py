@@ -64,7 +64,7 @@ def heatmap_canvas(panels: Sequence[Heatmap], width: float, footer: Sequence[str
             for row, label in enumerate(panel.rows.labels):
                 _write(axes, x - 3, y + (row + 0.5) * cell, label, size, "right", "center_baseline")
             _write(axes, 2, y + rows * cell / 2, panel.rows.title, 7.5, "left", "center", rotation=90)
-        if index >= (down - 1) * across:
+        if index + across >= len(panels):
             y += rows * cell
             for column, label in enumerate(panel.columns.labels):
                 _write(axes, x + (column + 0.5) * cell, y + 3, label, size, "center", "top", rotation=90 * upright)
@@ -110,7 +110,7 @@ def _cells(axes: Axes, chart: Heatmap, colors: ScalarMappable, x: float, y: floa
     """From the top left corner. `marks` gains the place and ink of each mark."""
     rows, columns = chart.values.shape
     edges = x + cell * np.arange(columns + 1), y + cell * np.arange(rows + 1)
-    axes.pcolormesh(*edges, chart.values, cmap=colors.cmap, norm=colors.norm, edgecolors="white", linewidth=0.3)
+    axes.pcolormesh(*edges, chart.values, cmap=colors.cmap, edgecolors="white", linewidth=0.3).set_norm(colors.norm)
     for (row, column), value in np.ndenumerate(chart.values):
         if mark := chart.marks[row][column]:
             place = x + (column + 0.5) * cell, y + (row + 0.5) * cell

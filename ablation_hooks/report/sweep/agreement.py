@@ -1,5 +1,6 @@
 """Do languages rank the heads alike?"""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from ablation_hooks.report.charts import Axis, Heatmap, Scale, heatmap_of, scale
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Row, Section, Table
 from ablation_hooks.report.sweep.measures import NOUN, headline_grid, measure_of
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, one_grid_in_terminal, records, where
-from ablation_hooks.report.wording import CORRELATION, Unit, known
+from ablation_hooks.report.wording import CORRELATION, Unit, known, listed
 
 _HUNDREDTHS = Unit(0, 100)
 _PAIR_COLUMNS = {
@@ -49,7 +50,9 @@ def in_words(row: Row) -> str:
     sentence = f"Spearman ρ of {disjoint} on disjoint items, beside a noise ceiling of {ceiling}"
     if known(row["ratio"]):
         ratio = CORRELATION.in_words(row["ratio"], row["ratio_low"], row["ratio_high"])
-        return f"{sentence}. That is {ratio} of what identical rankings would reach."
+        return (
+            f"{sentence}. The ratio to each pair's own ceiling is {ratio}; identical true rankings would give about 1."
+        )
     return f"{sentence}. That ceiling is too near zero to tell how far they agree; more items would raise it."
 
 
@@ -174,11 +177,14 @@ def _matrix(rows: pd.DataFrame, axis: Axis, key: str, scale: Scale) -> Heatmap:
     return heatmap_of(_PAIR_COLUMNS[key], axis, axis, cells, scale)
 
 
-def left_out_in_words(analysis: Analysis) -> list[str]:
+def left_out_in_words(analysis: Analysis, besides: Collection[str] = ()) -> list[str]:
     grid = headline_grid(analysis)
+    rows = where(analysis.left_out, grid=grid)
+    rows = rows[~rows["language"].isin(besides)]
     return [
-        f"Left out of {row['sections']} in the {grid} grid: {row['language']} ({row['reason']})."
-        for row in records(_left_out_together(analysis), grid=grid)
+        f"Left out of {sections} in the {grid} grid: {listed(own['language'])}, "
+        f"{'each ' * (len(own) > 1)}because {why}."
+        for (sections, why), own in rows.groupby(["sections", "reason"], sort=False)
     ]
 
 

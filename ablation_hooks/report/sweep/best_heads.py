@@ -8,8 +8,9 @@ from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.hooks.heads import condition_order
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
-from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Row, Section, Table
-from ablation_hooks.report.sweep.measures import Measure, in_language, measure_of, overall, shown_languages
+from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Row, Section, Table
+from ablation_hooks.report.sweep import effects
+from ablation_hooks.report.sweep.measures import Measure, in_language, measure_of, overall, scope, shown_languages
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, where
 from ablation_hooks.report.wording import MISSING, counted, known, listed
 
@@ -24,13 +25,16 @@ def findings(analysis: Analysis) -> list[str]:
     layers = {answer: [row["layer"] for row in rows if _enough(row) == answer] for answer in ("yes", "no", "undecided")}
     failing = f" ({listed(layers['no'], 6)})" if layers["no"] else ""
     return [
-        f"One head is shown to be enough in {len(layers['yes'])} of {counted(len(rows), 'layer')} (its "
-        f"{measure.change} is {measure.within_margin}, or a gain, on held-out items), not enough in "
+        f"{scope(analysis)}, one head is shown to be enough in {len(layers['yes'])} of {counted(len(rows), 'layer')} "
+        f"(its {measure.change} is {measure.within_margin}, or a gain, on held-out items), not enough in "
         f"{len(layers['no'])}{failing}, and the answer is undecided in {len(layers['undecided'])}."
     ]
 
 
 def section(analysis: Analysis, *, short: bool = False) -> Section:
+    if "single" in analysis.grids and _GRID not in analysis.grids:
+        other = "Whether one head alone is enough for its layer is another question: add --grid all-but-one to ask it."
+        return Section("best-heads", effects.LEADERS, [*effects.layer_leaders(analysis), Paragraph(other)])
     blocks = absences(analysis, "best_heads", "held-out best head per layer")
     if len(analysis.best_heads):
         chosen, *others = _measures(analysis)

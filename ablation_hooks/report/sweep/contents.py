@@ -38,9 +38,14 @@ def full_document(result: Analysis | Comparison) -> Document:
     if isinstance(result, Comparison):
         return _comparison_document(result)
     parts = (baselines, effects, best_heads, agreement, families, mixed_effects, kinds)
+    # The baseline's findings name the languages at chance.
+    named = [] if result.settings.include_chance else baselines.at_chance(result)
     return replace(
         short_document(result),
-        findings=[sentence for part in parts for sentence in part.findings(result)],
+        findings=[
+            *(sentence for part in parts for sentence in part.findings(result)),
+            *agreement.left_out_in_words(result, besides=named),
+        ],
         sections=[
             *(part.section(result) for part in parts),
             methods.section(methods.paragraph(result)),

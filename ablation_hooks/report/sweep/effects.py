@@ -7,11 +7,13 @@ import pandas as pd
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.settings import ALPHA, OVERALL
 from ablation_hooks.report import columns
-from ablation_hooks.report.document import Block, Column, Medium, Row, Section, Table
+from ablation_hooks.report.document import Block, Column, Medium, Paragraph, Row, Section, Table
 from ablation_hooks.report.sweep import effect_maps, measures
 from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, headline_grid, in_language, measure_of, overall
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, where
 from ablation_hooks.report.wording import COUNT, MISSING, counted, equation, known, listed
+
+LEADERS = "The most important head of each layer"
 
 _TOP = 8
 _CUSTOM_IN_WORDS = 3
@@ -58,6 +60,22 @@ def section(analysis: Analysis, *, short: bool = False) -> Section:
     return Section("effects", "Which heads matter?", blocks)
 
 
+def layer_leaders(analysis: Analysis) -> list[Block]:
+    """The head of each layer whose ablation does the most harm."""
+    measure, rows = measure_of(analysis, grid="single"), _pooled(analysis, "single")
+    ranked = _ranked(rows, measure)
+    leaders = ranked.drop_duplicates("layer").sort_index()
+    blocks: list[Block] = []
+    if len(leaders):
+        notes = [f"In each layer, the head whose ablation alone has the largest {measure.harm}.", _SELECTED]
+        if tied := list(leaders.loc[ranked.duplicated(["layer", "estimate"], keep=False), "layer"]):
+            notes.append(f"Another head ties with the one shown in {listed(tied)}.")
+        blocks.append(_pooled_table(analysis, "layer-leaders", LEADERS, leaders, " ".join(notes)))
+    if harmless := list(dict.fromkeys(rows.loc[~rows["layer"].isin(leaders["layer"]), "layer"])):
+        blocks.append(Paragraph(f"On these items no head's ablation {measure.harmed} in {listed(harmless)}."))
+    return blocks
+
+
 def _pooled(analysis: Analysis, grid: str, measure: str | None = None) -> pd.DataFrame:
     return where(analysis.effects, measure=measure or analysis.settings.measure, grid=grid, language=overall(analysis))
 
@@ -77,17 +95,17 @@ def _judged(row: Row, measure: Measure) -> str:
 def _grid_findings(analysis: Analysis) -> list[str]:
     grid = headline_grid(analysis)
     measure, rows = measure_of(analysis, grid=grid), _pooled(analysis, grid)
-    place = "With all languages pooled" if len(analysis.languages) > 1 else f"In {overall(analysis)}"
+    place = measures.scope(analysis)
     sentences = []
     for name in dict.fromkeys([measure.name, "accuracy"]):
         if (judged := measure_of(analysis, name, grid)).margin is not None:
             sentences.append(f"{place}, by the {judged.change}, {_counts(_pooled(analysis, grid, name), judged, grid)}")
     if top := records(_ranked(rows, measure).head(1)):
-        largest = f"The largest {'loss' if measure.signed else 'sensitivity'} seen is that of {top[0]['condition']}"
-        sentences.append(f"{largest}. Its {measure.change} is {_judged(top[0], measure)}.")
+        sentence = f"The largest {measure.harm} seen is that of {top[0]['condition']}."
+        sentence += f" Its {measure.change} is {_judged(top[0], measure)}."
+        sentences.append(sentence + f" As the largest of {len(rows)}, it is likely overstated." * (len(rows) > 1))
     else:
-        harm = f"lowered {measure.noun}" if measure.signed else "changed anything"
-        sentences.append(f"On these items no ablation of the {grid} grid {harm}.")
+        sentences.append(f"On these items no ablation of the {grid} grid {measure.harmed}.")
     for row in records(analysis.undecided, measure=measure.name, grid=grid, scope="languages"):
         if row["undecided"] and (len(analysis.languages) > 1 or known(row["items_needed"])):
             sentences.append(_undecided_finding(analysis, row))
@@ -97,9 +115,14 @@ def _grid_findings(analysis: Analysis) -> list[str]:
 def _counts(rows: pd.DataFrame, measure: Measure, grid: str) -> str:
     matter, dispensable, undecided = (len(where(rows, verdict=name)) for name in _VERDICTS)
     verb = "is shown to matter" if matter == 0 else "matters" if matter == 1 else "matter"
+    # Else "12 matter (q < 0.05)" would pass for the number of significant effects.
+    small = int((where(rows, verdict="dispensable")["q"] < ALPHA).sum())
+    margin = measure.within_margin + f", though {small} of them {'has' if small == 1 else 'have'} q < {ALPHA}" * bool(
+        small
+    )
     sentence = (
         f"{matter or 'none'} of {counted(len(rows), NOUN[grid])} {verb} (q < {ALPHA}); {dispensable} "
-        f"{'is' if dispensable == 1 else 'are'} dispensable ({measure.within_margin}) and {undecided} undecided."
+        f"{'is' if dispensable == 1 else 'are'} dispensable ({margin}) and {undecided} undecided."
     )
     for direction in ("hurts", "helps"):
         if len(part := where(rows, direction=direction).sort_values("estimate", ascending=direction == "hurts")):
@@ -129,6 +152,7 @@ def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame,
     if measure.margin is not None:
         shown += [columns.p_value("q", "q"), Column("Verdict", measures.verdict, numeric=False)]
     notes, data = [f"{measure.title}, {in_language(overall(analysis))}.", note], [rows]
+    notes += ["Hurts, helps: it matters, and ablating it does that."] * bool((rows["verdict"] == "matters").any())
     beside = [name for name in ("accuracy", "macro_f1") if name in analysis.measures and name != measure.name]
     for other in (measure_of(analysis, name) for name in beside):
         effects = where(analysis.effects, measure=other.name, language=overall(analysis))
@@ -176,9 +200,11 @@ def _language_summary(analysis: Analysis, grid: str) -> Table:
     shown = [columns.text("Language", "language")]
     if measure.margin is not None:
         shown += [columns.number(header, key, COUNT) for key, header in _VERDICTS.items()]
-    shown += [columns.text("Worst", "condition"), measure.column()]
-    note = f"{measure.title} with {ABLATED[grid]}. The worst is chosen on these items, so likely overstated."
-    return Table("languages", "Each language's verdicts, and its worst loss", note, pd.DataFrame(rows), shown)
+    shown += [columns.text("Largest", "condition"), measure.column()]
+    note = f"{measure.title} with {ABLATED[grid]}. The largest is chosen on these items, so likely overstated."
+    return Table(
+        "languages", f"Each language's verdicts, and its largest {measure.harm}", note, pd.DataFrame(rows), shown
+    )
 
 
 def _undecided_table(analysis: Analysis) -> list[Block]:
@@ -195,7 +221,7 @@ def _undecided_table(analysis: Analysis) -> list[Block]:
         columns.number("Items needed", "items_needed", COUNT),
     ]
     note = f"Items per language that are expected to settle four in five of the undecided; {MISSING} for no forecast."
-    title = "How many items would settle the undecided?"
+    title = "The items needed to settle the undecided"
     return [Table("undecided", title, note, rows, shown, analysis.undecided, 3, Medium.PAGE | Medium.FILES)] * bool(
         len(rows)
     )

@@ -40,12 +40,17 @@ def items(analysis: Analysis) -> str:
     return counted(sizes.min(), "item") + " each" * (len(sizes) > 1)
 
 
+def doubts(analysis: Analysis) -> list[str]:
+    """What the sweep told its user to doubt, such as the order of the labels."""
+    return list((analysis.manifest or {}).get("warnings") or ())
+
+
 def warnings(analysis: Analysis) -> list[str]:
-    sentences = list(analysis.notes)
-    if analysis.audit:
-        # Before the audit's own warning, which the notes hold.
-        place = sentences.index(analysis.audit.warning) if analysis.audit.warning in sentences else len(sentences)
-        sentences.insert(place, audit_in_words(analysis.audit))
+    sentences = list(dict.fromkeys([*doubts(analysis), *analysis.notes]))
+    if audit := analysis.audit:
+        # The audit's own warning, which the notes hold, belongs after its figures.
+        sentences = [sentence for sentence in sentences if sentence != audit.warning]
+        sentences.append(f"{audit_in_words(audit)} {audit.warning or ''}".rstrip())
     baselines = analysis.baselines[analysis.baselines["language"] != OVERALL]
     if len(few := baselines.loc[baselines["clusters"] < FEWEST_CLUSTERS, "language"]):
         sentences.append(
@@ -66,11 +71,13 @@ def audit_in_words(audit: Audit) -> str:
 
 
 def stamps(analysis: Analysis) -> list[str]:
-    sentences = []
+    sentences = doubts(analysis)
     if analysis.progress and analysis.progress[0] < analysis.progress[1]:
         sentences.append(f"Unfinished run: {analysis.progress[0]:,} of {analysis.progress[1]:,} rows.")
     if analysis.audit:
         sentences.append("Screened run: log-probabilities are approximate.")
         if analysis.audit.warning:
-            sentences.append(f"Up to {rate(analysis.audit.upper_bound)} of its predictions may be wrong.")
+            sentences.append(
+                f"The audit cannot rule out that {rate(analysis.audit.upper_bound)} of predictions are wrong."
+            )
     return sentences

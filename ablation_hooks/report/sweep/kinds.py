@@ -69,7 +69,10 @@ def _count_table(analysis: Analysis, grids: list[str]) -> Table:
         for grid in grids
     ]
     shown = [columns.number(kind.capitalize().replace("-", "-\n"), kind, COUNT) for kind in _KINDS]
-    note = f"By the {measure.change}. Dispensable: {measure.within_margin} in every language compared."
+    note = (
+        f"By the {measure.change}. Dispensable: {measure.within_margin} in every language compared. Universal: of one "
+        "sign whichever group or language is set aside, even if small enough to be dispensable with languages pooled."
+    )
     return Table(
         "kind-counts", "How many of each kind", note, pd.DataFrame(rows), [columns.text("Grid", "grid"), *shown]
     )
@@ -78,26 +81,32 @@ def _count_table(analysis: Analysis, grids: list[str]) -> Table:
 def _found_tables(analysis: Analysis) -> list[Block]:
     measure, table = measure_of(analysis), analysis.kinds
     table = table.assign(measure=measure.name)
-    shown = [
-        columns.text("Condition", "condition"),
-        Column("Kind", lambda row: row["kind"] + "†" * bool(row["temperature_only"]), numeric=False),
-        columns.text("Where", "where"),
-        columns.number("Mean", "estimate", measure.unit),
-        columns.number("There", "there", measure.unit),
-        columns.number("Elsewhere", "elsewhere", measure.unit),
-    ]
-    note = f"{measure.title}; there and elsewhere are scaled to the mean language."
-    note += " † The finding loses over half its size once temperatures are fitted." * bool(
-        table["temperature_only"].any()
-    )
     q = [columns.p_value("q, across", "q_across"), columns.p_value("q, specific", "q_specific")]
-    blocks: list[Block] = [Table("kinds", "The kind of each condition", note, table, [*shown, *q], media=NOT_TERMINAL)]
+    blocks: list[Block] = [_kind_table("kinds", "The kind of each condition", table, measure, q, NOT_TERMINAL)]
     rows = where(table, grid=headline_grid(analysis))
     if len(found := _largest_first(rows[rows["kind"].isin(_FOUND)])):
         title = "Universal and specific effects"
         title += f": the largest {_IN_TERMINAL} of {len(found)}" if len(found) > _IN_TERMINAL else ""
-        blocks.append(Table("kinds-found", title, note, found.head(_IN_TERMINAL), shown, media=Medium.TERMINAL))
+        blocks.append(_kind_table("kinds-found", title, found.head(_IN_TERMINAL), measure, [], Medium.TERMINAL))
     return blocks
+
+
+def _kind_table(
+    name: str, title: str, rows: pd.DataFrame, measure: Measure, more: list[Column], media: Medium
+) -> Table:
+    shown = [
+        columns.text("Condition", "condition"),
+        Column("Kind", lambda row: row["kind"] + "†" * bool(row["temperature_only"]), numeric=False),
+        columns.number("Mean", "estimate", measure.unit),
+    ]
+    note = f"{measure.title}, as a mean over the languages compared."
+    if rows["there"].notna().any():
+        shown.append(columns.text("Where", "where"))
+        shown += [columns.number(key.capitalize(), key, measure.unit) for key in ("there", "elsewhere")]
+        note += " There and elsewhere are scaled to the mean language."
+    if rows["temperature_only"].any():
+        note += " † The finding loses over half its size once temperatures are fitted."
+    return Table(name, title, note, rows, [*shown, *more], media=media)
 
 
 def _figure(analysis: Analysis, grid: str) -> Figure:

@@ -38,6 +38,15 @@ class Measure:
         return f"approximate {change}" if self.approximate else change
 
     @property
+    def harm(self) -> str:
+        """What the most important head has the most of."""
+        return "loss" if self.signed else "sensitivity"
+
+    @property
+    def harmed(self) -> str:
+        return f"lowered {self.noun}" if self.signed else "changed anything"
+
+    @property
     def title(self) -> str:
         return self.change[0].upper() + self.change[1:] + (" (points)" if self.after else "")
 
@@ -83,6 +92,11 @@ def headline_grid(analysis: Analysis) -> str:
 def overall(analysis: Analysis) -> str:
     """The language whose rows stand for the whole run."""
     return OVERALL if len(analysis.languages) > 1 else analysis.languages[0]
+
+
+def scope(analysis: Analysis) -> str:
+    """Opens a sentence on the rows of `overall`."""
+    return "With all languages pooled" if len(analysis.languages) > 1 else f"In {overall(analysis)}"
 
 
 def shown_languages(analysis: Analysis) -> list[str]:

@@ -54,6 +54,10 @@ def _design(analysis: Analysis) -> Iterator[str]:
         yield f"We analysed per-example scores in {size}."
     else:
         yield f"We evaluated {heading.model_name(analysis)} ({heading.data_name(analysis)}) in {size}."
+        if length := heading.option(analysis, "max_length"):
+            yield f"Inputs were cut to at most {length} tokens."
+        if precision := analysis.manifest.get("precision"):
+            yield f"The model ran in {listed(precision.split('+'))}."
     if analysis.grids:
         yield f"We ablated, in turn, {listed(_GRIDS[grid] for grid in analysis.grids)}."
     if (hook := heading.option(analysis, "hook")) and len(analysis.effects):
@@ -111,6 +115,12 @@ def _across_languages(analysis: Analysis) -> Iterator[str]:
             "Shares of variance come from a linear mixed model (REML) on replicate folds of the items, with language "
             "fixed; head and its interactions with group, language and fold random; and each language scaled to a "
             "common size of effect."
+        )
+    if len(analysis.kinds):
+        yield (
+            "We call a head universal if its effect kept its sign, significantly, whichever group or language was set "
+            "aside, and specific if a group or language departed from the rest after scaling for each language's "
+            "overall size of effect."
         )
     if len(analysis.best_heads):
         yield "Each layer's best single head was chosen on one half of the items and scored on the other."
