@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from ablation_hooks.analysis.pipeline import analyze as analyze
     from ablation_hooks.engine.driver import sweep as sweep
     from ablation_hooks.hooks.ablation import ablate as ablate
+    from ablation_hooks.hooks.architectures import register_architecture as register_architecture
     from ablation_hooks.hooks.calling import Site as Site
     from ablation_hooks.hooks.errors import UserError as UserError
     from ablation_hooks.hooks.registry import register_hook as register_hook
@@ -21,6 +22,7 @@ _HOMES = {
     "ablate": "hooks.ablation",
     "analyze": "analysis.pipeline",
     "load_run": "runs.run",
+    "register_architecture": "hooks.architectures",
     "register_hook": "hooks.registry",
     "sweep": "engine.driver",
 }

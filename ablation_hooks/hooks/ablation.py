@@ -1,5 +1,6 @@
 """`with ablate(model, heads)`."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from ablation_hooks.hooks.calling import Site, batch_seeds, prepare_hook, replacement, with_heads_replaced
 from ablation_hooks.hooks.errors import UserError
 from ablation_hooks.hooks.heads import Layer, resolve_condition
-from ablation_hooks.hooks.registry import find_hook
+from ablation_hooks.hooks.registry import Hook, find_hook
 from ablation_hooks.hooks.sites import editing, layout_of, watching_inputs
 
 
@@ -17,7 +18,7 @@ from ablation_hooks.hooks.sites import editing, layout_of, watching_inputs
 def ablate(
     model: nn.Module,
     heads: str | Iterable[str],
-    hook: str = "zero",
+    hook: str | Hook = "zero",
     *,
     reference: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None = None,
     seed: int = 0,
@@ -29,10 +30,10 @@ def ablate(
     """
     layout = layout_of(model)
     condition = resolve_condition(heads, layout)
-    chosen = find_hook(hook)
+    chosen = hook if isinstance(hook, Hook) else find_hook(hook)
     if chosen.prepare is not None and reference is None:
         raise UserError(
-            f"The hook {hook!r} needs examples to take its statistics from. "
+            f"The hook {chosen.name!r} needs examples to take its statistics from. "
             'Pass reference=tokenizer(texts, padding=True, return_tensors="pt").'
         )
     batches = [reference] if isinstance(reference, Mapping) else reference or []
@@ -42,6 +43,13 @@ def ablate(
     }
 
     def edit(z: Tensor, layer: Layer) -> Tensor:
+        inputs = watched[layer.stack]
+        if inputs.continued and not chosen.positionwise:
+            warnings.warn(
+                f"With a cache, the hook {chosen.name!r} sees only the newest positions. If that is all it needs, "
+                "register it with positionwise=True; if not, generate with use_cache=False.",
+                stacklevel=1,
+            )
         site = Site(
             stack=layer.stack,
             layer=layer.number,
@@ -54,5 +62,5 @@ def ablate(
         )
         return with_heads_replaced(z, replacement(chosen, z, site), site.heads, condition.heads[layer])
 
-    with watching_inputs(model) as inputs, editing(model, condition.heads, edit):
+    with watching_inputs(model) as watched, editing(model, condition.heads, edit):
         yield

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.errors import UserError, unknown
+from ablation_hooks.hooks.registry import catalogue
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Stack:
     side: Literal["input", "output"]
     name: str = ""
     head_count: str = "num_attention_heads"
+    """The config's attribute. It counts query heads, which are the heads under grouped-query attention too."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,21 @@ class Architecture:
     parts: EncoderParts | None = None
 
 
+def _one_stack(name: str, layers: str, projection: str, head_count: str = "num_attention_heads") -> Architecture:
+    return Architecture(name, (Stack(layers, projection, "input", head_count=head_count),))
+
+
+_LLAMA = _one_stack("Llama", "layers", "self_attn.o_proj")
+_T5 = (
+    Stack("encoder.block", "layer.0.SelfAttention.o", "input", "enc", "num_heads"),
+    Stack("decoder.block", "layer.0.SelfAttention.o", "input", "dec", "num_heads"),
+    Stack("decoder.block", "layer.1.EncDecAttention.o", "input", "cross", "num_heads"),
+)
+_BART = (
+    Stack("encoder.layers", "self_attn.out_proj", "input", "enc", "encoder_attention_heads"),
+    Stack("decoder.layers", "self_attn.out_proj", "input", "dec", "decoder_attention_heads"),
+    Stack("decoder.layers", "encoder_attn.out_proj", "input", "cross", "decoder_attention_heads"),
+)
 _BERT = (Stack("encoder.layer", "attention.self", "output"),)
 _ROBERTA = Architecture("RoBERTa", _BERT, EncoderParts(lambda model, hidden: model.classifier(hidden)))
 
@@ -81,14 +98,59 @@ ARCHITECTURES = {
             disentangled=True,
         ),
     ),
+    "modernbert": _one_stack("ModernBERT", "layers", "attn.Wo"),
+    "gpt2": _one_stack("GPT-2", "h", "attn.c_proj"),
+    "llama": _LLAMA,
+    "mistral": replace(_LLAMA, name="Mistral"),
+    "qwen2": replace(_LLAMA, name="Qwen2"),
+    "qwen3": replace(_LLAMA, name="Qwen3"),
+    "gemma": replace(_LLAMA, name="Gemma"),
+    "gemma2": replace(_LLAMA, name="Gemma 2"),
+    "gemma3_text": replace(_LLAMA, name="Gemma 3"),
+    "gemma3": _one_stack(
+        "Gemma 3 with vision", "language_model.layers", "self_attn.o_proj", "text_config.num_attention_heads"
+    ),
+    "gpt_neox": _one_stack("GPT-NeoX", "layers", "attention.dense"),
+    "bloom": _one_stack("BLOOM", "h", "self_attention.dense"),
+    "xglm": _one_stack("XGLM", "layers", "self_attn.out_proj"),
+    "t5": Architecture("T5", _T5),
+    "mt5": Architecture("mT5", _T5),
+    "bart": Architecture("BART", _BART),
+    "marian": Architecture("Marian", _BART),
+    "m2m_100": Architecture("M2M100", _BART),
 }
 """By the `model_type` of the model's config."""
 
 
+def register_architecture(
+    model_type: str, *, like: str | None = None, layers: str | None = None, projection: str | None = None
+) -> None:
+    """Add the architecture whose config has this `model_type`.
+
+    Either it has the module names of a known one, `like="llama"`; or `layers` is the path from `model.base_model` to
+    its list of layers, and `projection` the path from a layer to its attention's output projection.
+    """
+    if like and not layers and not projection:
+        if like not in ARCHITECTURES:
+            raise unknown("architecture", like, ARCHITECTURES)
+        row = Architecture(model_type, ARCHITECTURES[like].stacks)
+    elif layers and projection and not like:
+        row = _one_stack(model_type, layers, projection)
+    else:
+        raise UserError('register_architecture takes either like="llama", or both layers= and projection=.')
+    # An equal row is let pass, so that a plugin outlives the release that builds its architecture in.
+    if ARCHITECTURES.setdefault(model_type, row).stacks != row.stacks:
+        raise UserError(f"The architecture {model_type!r} already has a row, with other modules. Keep one of the two.")
+
+
 def architecture_of(model_type: str) -> Architecture:
+    """Looks in `./plugins` and entry points, whose code it must run, only for a type that is not at hand."""
+    broken = [] if model_type in ARCHITECTURES else catalogue().broken
     if model_type not in ARCHITECTURES:
+        if broken:
+            raise UserError(f"The architecture {model_type!r} was not found. Mend what may add it: {'; '.join(broken)}")
         raise UserError(
-            f"The architecture {model_type!r} is not supported; these are: {', '.join(ARCHITECTURES)}. "
-            "To add it, give it a row in ablation_hooks/hooks/architectures.py (see docs/architecture.md)."
+            f"The architecture {model_type!r} is not supported; `ablate list` shows those that are. To add it, call "
+            "register_architecture in a file of ./plugins (see docs/lm-eval.md)."
         )
     return ARCHITECTURES[model_type]

@@ -87,7 +87,7 @@ def prepare_hook(
     for layer, rows in outputs.items():
         z = pad_sequence(rows, batch_first=True)
         mask = pad_sequence([row.new_ones(len(row), dtype=torch.bool) for row in rows], batch_first=True)
-        site = Site(layer.stack, layer.number, tuple(layout[layer]), mask, language, items, {}, lambda: seeds)
+        site = Site(layer.stack, layer.number, tuple(layout[layer]), mask, language, items, {}, seeds[layer].copy)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed_of(seed, language, str(layer)))
             result = hook.prepare(z, site)
@@ -99,23 +99,42 @@ def prepare_hook(
 
 def _record(
     model: nn.Module, layers: list[Layer], batches: Iterable[Mapping[str, Any]], seed: int
-) -> tuple[dict[Layer, list[Tensor]], list[int]]:
+) -> tuple[dict[Layer, list[Tensor]], dict[Layer, list[int]]]:
     """Each example's `z` without its padding, on the CPU, and its seed."""
     outputs: dict[Layer, list[Tensor]] = {layer: [] for layer in layers}
-    seeds: list[int] = []
+    seeds: dict[Layer, list[int]] = {layer: [] for layer in layers}
+    first_of_stack = {layer.stack: layer for layer in reversed(layers)}
 
     def keep(z: Tensor, layer: Layer) -> Tensor:
+        inputs = watched[layer.stack]
         outputs[layer] += [row[kept].float().cpu() for row, kept in zip(z, inputs.mask(z), strict=True)]
-        if layer == layers[0]:
-            seeds.extend(batch_seeds(seed, inputs, z))
+        if layer == first_of_stack[layer.stack]:
+            seeds[layer].extend(batch_seeds(seed, inputs, z))
         return z
 
-    device = unwrapped(model).device
-    with torch.no_grad(), evaluating(model), watching_inputs(model) as inputs, editing(model, layers, keep):
+    inner = unwrapped(model)
+    with torch.no_grad(), evaluating(model), watching_inputs(model) as watched, editing(model, layers, keep):
         for batch in batches:
             if not isinstance(batch, Mapping) or not isinstance(batch.get("input_ids"), Tensor):
                 raise UserError('Give `reference` as tokenizer(texts, padding=True, return_tensors="pt"), or a list.')
-            model(**{name: value.to(device) for name, value in batch.items()})
-    if layers and not seeds:
+            if any(layer.stack == "cross" for layer in layout_of(model)):
+                batch = _with_targets(batch, inner, needed=any(layer.stack != "enc" for layer in layers))
+            model(**{name: value.to(inner.device) for name, value in batch.items()})
+    if layers and not seeds[layers[0]]:
         raise UserError("`reference` holds no example. Give it a tokenized batch.")
-    return outputs, seeds
+    return outputs, {layer: seeds[first_of_stack[layer.stack]] for layer in layers}
+
+
+def _with_targets(batch: Mapping[str, Any], model: Any, needed: bool) -> Mapping[str, Any]:
+    """An encoder-decoder's batch, with what its decoder needs to run and to tell tokens from padding."""
+    if "labels" in batch:
+        kept = (batch["labels"] >= 0) & (batch["labels"] != model.config.pad_token_id)
+        return {"decoder_attention_mask": kept.long(), **batch}
+    if "decoder_input_ids" in batch or "ForSequence" in type(model).__name__:
+        return batch
+    if needed:
+        raise UserError(
+            "The decoder's heads need target texts in `reference`. "
+            'Give it as tokenizer(sources, text_target=targets, padding=True, return_tensors="pt").'
+        )
+    return {**batch, "decoder_input_ids": batch["input_ids"][:, :1]}

@@ -4,23 +4,29 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
 from transformers import PreTrainedModel
 
 from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.errors import UserError, first_line
 from ablation_hooks.hooks.heads import Layer, Layout
 
 Edit = Callable[[Tensor, Layer], Tensor]
 """Maps one layer's `z`, `[batch, position, head, d_head]`, to what the model goes on with."""
 
+_HALVES = {"": (), "enc": ("encoder",), "dec": ("decoder",), "cross": ("encoder", "decoder")}
+
 
 @dataclass(frozen=True)
-class _Place:
+class Place:
+    """A site: `module`, inside the transformer layer `block`."""
+
+    block: nn.Module
     module: nn.Module
     side: str
     heads: tuple[int, ...]
@@ -28,10 +34,12 @@ class _Place:
 
 @dataclass
 class Inputs:
-    """What the model was last called with. `tokens` are ids, or embeddings where it was given those."""
+    """What a stack was last called with. `tokens` are ids, or embeddings where it was given those."""
 
     tokens: Tensor | None = None
     attention_mask: Tensor | None = None
+    continued: bool = False
+    """Whether earlier positions lie in a cache, out of a hook's sight."""
 
     def mask(self, z: Tensor) -> Tensor:
         """`[batch, position]`, false at padding."""
@@ -41,6 +49,9 @@ class Inputs:
         if mask.dim() > 2:
             visible = mask >= 0 if mask.is_floating_point() and mask.min() < 0 else mask.bool()
             mask = visible.flatten(1, -2).any(1)
+            if mask.shape[1] > z.shape[1]:
+                # A static cache's mask goes on past the positions that are filled.
+                mask = mask[:, : max(int(mask.any(0).nonzero().max()) + 1, z.shape[1])]
         return mask.bool()[:, -z.shape[1] :]
 
 
@@ -53,13 +64,13 @@ def unwrapped(model: nn.Module) -> Any:
 
 
 def layout_of(model: nn.Module) -> Layout:
-    return {layer: place.heads for layer, place in _places(model).items()}
+    return {layer: place.heads for layer, place in places_of(model).items()}
 
 
 @contextmanager
 def editing(model: nn.Module, layers: Iterable[Layer], edit: Edit) -> Iterator[None]:
     """Pass `z` through `edit` in these layers. Removes its own hooks only: others may belong to transformers."""
-    places = _places(model)
+    places = places_of(model)
     with ExitStack() as handles:
         for layer in layers:
             handles.enter_context(_attach(places[layer], layer, edit))
@@ -67,21 +78,32 @@ def editing(model: nn.Module, layers: Iterable[Layer], edit: Edit) -> Iterator[N
 
 
 @contextmanager
-def watching_inputs(model: nn.Module) -> Iterator[Inputs]:
-    """Keep the model's latest inputs, since no site is handed the padding mask in one form."""
-    inputs = Inputs()
+def watching_inputs(model: nn.Module) -> Iterator[dict[str, Inputs]]:
+    """Keep each stack's latest inputs, since no site is handed the padding mask in one form."""
 
-    def remember(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def remember(inputs: Inputs, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         given = dict(zip(inspect.signature(module.forward).parameters, args, strict=False)) | kwargs
         ids = given.get("input_ids")
         inputs.tokens = given.get("inputs_embeds") if ids is None else ids
-        inputs.attention_mask = given.get("attention_mask")
+        mask = given.get("attention_mask")
+        # A model with sliding windows may be given a mask for each kind of layer.
+        inputs.attention_mask = mask.get("full_attention") if isinstance(mask, dict) else mask
+        cache = given.get("cache", given.get("past_key_values"))
+        inputs.continued = cache is not None and bool(cache.get_seq_length() > 0)
 
+    inner = unwrapped(model)
+    stacks = {layer.stack for layer in places_of(model)}
+    watched = {stack: Inputs() for stack in stacks}
     with ExitStack() as handles:
-        # PEFT calls the model that it wraps by `forward`, past any hook, so the wrapper is watched too.
-        for module in {model, unwrapped(model).base_model}:
-            handles.enter_context(module.register_forward_pre_hook(remember, with_kwargs=True))
-        yield inputs
+        for stack in architecture_of(inner.config.model_type).stacks:
+            if stack.name not in stacks:
+                continue
+            # `generate` calls an encoder by itself. PEFT calls the model that it wraps by `forward`, past any hook.
+            owner = inner.base_model.get_submodule(stack.layers.rpartition(".")[0])
+            for module in {owner} if stack.name else {model, inner.base_model}:
+                watch = partial(remember, watched[stack.name])
+                handles.enter_context(module.register_forward_pre_hook(watch, with_kwargs=True))
+        yield watched
 
 
 @contextmanager
@@ -96,21 +118,46 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _places(model: nn.Module) -> dict[Layer, _Place]:
+def places_of(model: nn.Module) -> dict[Layer, Place]:
     inner = unwrapped(model)
+    architecture, base = architecture_of(inner.config.model_type), inner.base_model
     places = {}
-    for stack in architecture_of(inner.config.model_type).stacks:
-        heads = tuple(range(getattr(inner.config, stack.head_count)))
-        for number, layer in enumerate(inner.base_model.get_submodule(stack.layers)):
-            places[Layer(stack.name, number)] = _Place(layer.get_submodule(stack.site), stack.side, heads)
+    for stack in architecture.stacks:
+        # Half of an encoder-decoder may be loaded alone, as T5EncoderModel is.
+        if not all(hasattr(base, half) for half in _HALVES[stack.name]):
+            continue
+        try:
+            heads = tuple(range(attrgetter(stack.head_count)(inner.config)))
+            for number, block in enumerate(base.get_submodule(stack.layers)):
+                places[Layer(stack.name, number)] = Place(block, block.get_submodule(stack.site), stack.side, heads)
+        except (AttributeError, TypeError) as error:
+            raise UserError(
+                f"{type(inner).__name__} does not fit the row of {architecture.name}: {first_line(error)}. "
+                f"That row expects {stack.layers}[n].{stack.site} in the base model; print the model and compare."
+            ) from error
     return places
 
 
-def _attach(place: _Place, layer: Layer, edit: Edit) -> RemovableHandle:
+@contextmanager
+def _attach(place: Place, layer: Layer, edit: Edit) -> Iterator[None]:
+    reached = False
+
     def edited(values: tuple[Any, ...]) -> tuple[Any, ...]:
+        nonlocal reached
+        reached = True
         z = values[0].unflatten(-1, (len(place.heads), -1))
         return edit(z, layer).flatten(-2), *values[1:]
 
+    def check(*_: Any) -> None:
+        if not reached:
+            raise UserError(
+                f"{layer} ran without calling its attention's output projection, so no head was ablated. Load the "
+                "model without the option that bypasses it, such as BLOOM's slow_but_exact or a fused kernel."
+            )
+
     if place.side == "input":
-        return place.module.register_forward_pre_hook(lambda module, args: edited(args))
-    return place.module.register_forward_hook(lambda module, args, output: edited(output))
+        handle = place.module.register_forward_pre_hook(lambda module, args: edited(args))
+    else:
+        handle = place.module.register_forward_hook(lambda module, args, output: edited(output))
+    with handle, place.block.register_forward_hook(check):
+        yield
