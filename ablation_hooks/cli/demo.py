@@ -14,12 +14,13 @@ REAL_XNLI = "accelerate launch ablate.py --grid single --limit 500 --out runs/xn
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", default="runs/demo", metavar="DIR", help="the run's folder (default: runs/demo)")
+    parser.add_argument("--mode", default="screened", metavar="exact|screened", help="default: screened")
     process.add_arguments(parser)
 
 
 def main(arguments: argparse.Namespace, console: Console) -> None:
     sample = shipped("tasks") / "xnli" / "demo"
-    options = {"data": sample, "grid": "single", "mode": "screened", "out": arguments.out}
+    options = {"data": sample, "grid": "single", "mode": arguments.mode, "out": arguments.out}
     sweep_and_print(DEFAULT_MODEL, options, arguments.threads, console)
     if process.is_main():
         console.print(

@@ -44,7 +44,7 @@ class Classifier:
             self._loaded = adopt_classifier(model, tokenizer, device)
         self.model = self._loaded.model
         self._order = label_order(self.model.config, self._task, settings.label_order)
-        self._max_length = min(settings.max_length, _longest_input(self.model) or settings.max_length)
+        self._max_length = min(settings.max_length, longest_input(self.model) or settings.max_length)
         self._splits = {code: read_split(self._task, settings.split, code, paths) for code, paths in files.items()}
         self.samples = {
             code: Sample(self._task.languages[code], split.clusters, split.digest, digest(split.labels.tolist()))
@@ -115,7 +115,9 @@ class Classifier:
         return order_doubt(np.array(outputs), gold, self._order)
 
 
-def _longest_input(model: Any) -> int | None:
+def longest_input(model: Any) -> int | None:
+    if not hasattr(model.base_model, "embeddings"):
+        return getattr(model.config, "max_position_embeddings", None)
     positions = getattr(model.base_model.embeddings, "position_embeddings", None)
     if positions is None:
         return None

@@ -57,6 +57,7 @@ def default_folder(manifest: Manifest) -> Path:
     settings, fingerprints = manifest["settings"], manifest["fingerprints"]
     identity = digest(
         [settings[name] for name in ("task", "data", "split", "seed", "max_length", "label_order", "dtype")],
+        [settings.get(name) for name in ("include_path", "num_fewshot", "metric")],
         [fingerprints[name] for name in ("weights", "tokenizer", "hook")],
     )
     return Path("runs", f"sweep-{identity[:8]}")

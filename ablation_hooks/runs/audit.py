@@ -8,10 +8,13 @@ from scipy.special import betaincinv
 
 from ablation_hooks.hooks.heads import BASELINE
 
+INTENDED_MISS_RATE = 0.0002
+"""What the screen is tuned to keep below."""
+
 TOLERATED_MISS_RATE = 0.002
 """About a tenth of the rate at which one head flips a prediction. Above it, misses could distort the effects."""
 
-NEEDED = ["item", "condition", "prediction", "exact", "inclusion_probability"]
+NEEDED = ["item", "condition", "prediction", "exact", "estimate", "inclusion_probability"]
 
 
 @dataclass(frozen=True)
@@ -36,30 +39,24 @@ class Audit:
 
     @property
     def warning(self) -> str | None:
-        """What to tell the user when the bound is too high."""
-        if self.upper_bound <= TOLERATED_MISS_RATE:
-            return None
-        bound = f"up to {self.upper_bound:.2%} of the predictions may be wrong"
-        if self.missed:
-            return (
-                f"The screen misses flips on this model ({self.missed} in {self.audited:,} audited pairs): {bound}. "
-                "Run the same command with --mode exact."
-            )
-        return (
-            f"The audit found no miss, but {self.audited:,} pairs are too few to vouch for the screen: {bound}. "
-            "Use more examples, or run the same command with --mode exact."
-        )
+        """What to tell the user when the screen misses too much, or the audit cannot rule that out."""
+        caught = self.audited - self.missed
+        least = float(betaincinv(self.missed, caught + 1, 0.05)) * self.estimated / self.pairs if self.missed else 0.0
+        if least > INTENDED_MISS_RATE:
+            return "The screen misses flips on this model more often than it should. Run again with --mode exact."
+        if self.upper_bound > TOLERATED_MISS_RATE:
+            return "The audit is too small to vouch for the screen. Use more examples, or run again with --mode exact."
+        return None
 
 
 def audit(pieces: Iterable[pd.DataFrame]) -> Audit | None:
     """Each piece holds whole examples of one language. None when no row is estimated."""
     pairs = estimated = audited = missed = 0
     for rows in pieces:
-        screened = rows["condition"].isin(rows.loc[rows["inclusion_probability"] < 1, "condition"].unique())
         sampled = rows[rows["exact"] & (rows["inclusion_probability"] < 1)]
         # A skipped pair keeps the baseline's prediction, so a miss is an audited pair that did not.
         baseline = rows[rows["condition"] == BASELINE].set_index("item")["prediction"].reindex(sampled["item"])
-        pairs += int(screened.sum())
+        pairs += int(rows["estimate"].notna().sum())
         estimated += int((~rows["exact"]).sum())
         audited += len(sampled)
         missed += int((sampled["prediction"].to_numpy() != baseline.to_numpy()).sum())

@@ -30,7 +30,7 @@ versions      {library: version}
 """
 
 # Paths and names may change, since the fingerprints vouch for what they point to.
-_FIXED_SETTINGS = ("task", "split", "seed", "max_length", "hook")
+_FIXED_SETTINGS = ("task", "split", "seed", "max_length", "hook", "num_fewshot", "metric")
 _FINGERPRINTS = {"weights": "the model's weights", "tokenizer": "the tokenizer", "hook": "the hook's code"}
 
 
@@ -78,9 +78,9 @@ def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
 
     was, now = stored["settings"], wanted["settings"]
     for name in _FIXED_SETTINGS:
-        yield from changed(f"--{name.replace('_', '-')}", was[name], now[name])
+        yield from changed(f"--{name.replace('_', '-')}", was.get(name), now.get(name))
     yield from changed("--label-order", ",".join(stored["label_order"]), ",".join(wanted["label_order"]))
-    if now["dtype"] not in ("auto", was["dtype"]):
+    if now["dtype"] not in ("auto", was["dtype"], stored["precision"]):
         yield from changed("the precision, --dtype", stored["precision"], now["dtype"])
     old, new = stored["fingerprints"], wanted["fingerprints"]
     for name, what in _FINGERPRINTS.items():

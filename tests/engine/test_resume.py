@@ -80,6 +80,12 @@ def test_other_settings_are_refused_and_nothing_is_lost(change, named, tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
 
 
+def test_the_default_precision_goes_on_with_the_runs_own(tmp_path, monkeypatch):
+    monkeypatch.setattr("ablation_hooks.engine.driver.fast_precision", lambda *_: "bf16")
+    for limit, dtype in enumerate(["fp32", "auto", "fp32"], start=1):
+        assert swept(tmp_path, limit=limit, dtype=dtype).manifest["precision"] == "fp32"
+
+
 def test_one_other_weight_is_refused(tmp_path):
     model = classifier()
     swept(tmp_path, model)

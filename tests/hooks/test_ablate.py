@@ -99,7 +99,7 @@ def test_gradients_are_the_same_with_checkpointing():
     for checkpointing in (False, True):
         model = classifier(hidden_dropout_prob=0, attention_probs_dropout_prob=0).train()
         if checkpointing:
-            model.gradient_checkpointing_enable()
+            model.activation_checkpointing_enable()
         with ablate(model, "L1H2"):
             model(**batch()).logits.square().sum().backward()
         gradients.append(projections(model)[1].weight.grad.unflatten(1, (HEADS, -1)))

@@ -1,0 +1,99 @@
+"""Real processes: `accelerate launch`, kill -9 and Ctrl-C."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import pytest
+from tiny import DEMO, ROOT, assert_same_rows
+
+from ablation_hooks import load_run, sweep
+
+# Holds a run at its third unit for as long as the test asks, so that the signal cannot come too late.
+GATED = """
+import os, pathlib, time
+from ablation_hooks import register_hook
+
+@register_hook("gated")
+def gated(z, site):
+    out = os.environ.get("HOLD_RUN")
+    while out and len(list(pathlib.Path(out).glob("units/*/*.parquet"))) >= 2:
+        pathlib.Path(out, "held").touch()
+        time.sleep(0.05)
+    return z * 0
+"""
+
+
+@contextmanager
+def launched(processes, options, **environment):
+    command = [sys.executable]
+    if processes > 1:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        command += f"-m accelerate.commands.launch --multi_gpu --num_processes {processes} --num_machines 1".split()
+        command += f"--main_process_ip 127.0.0.1 --main_process_port {port}".split()
+    command += [ROOT / "ablate.py", *(f"--{name}={value}" for name, value in options.items())]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""} | environment
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def finished(processes, options):
+    with launched(processes, options) as process:
+        output = process.communicate(timeout=300)[0]
+    assert process.returncode == 0, output
+    return output
+
+
+def shares(output):
+    return [int(share) for share in re.search(r"Examples by process: (.*)\.", output)[1].split(", ")]
+
+
+@pytest.fixture
+def options(checkpoint, tmp_path):
+    (tmp_path / "gated.py").write_text(GATED)
+    return {"model": checkpoint, "data": DEMO, "languages": "en,de", "limit": 13, "grid": "single", "plugins": tmp_path}
+
+
+def test_two_processes_both_work_and_equal_one(options, tmp_path):
+    options |= {"hook": "resample", "mode": "screened"}
+    output = finished(2, options | {"out": tmp_path / "two"})
+    assert min(shares(output)) > 0 and sum(shares(output)) == 26
+    assert output.count("Examples by process") == 1
+    assert_same_rows(load_run(tmp_path / "two"), sweep(out=tmp_path / "one", **options))
+
+
+@pytest.mark.parametrize(
+    ("stop", "before", "after"), [(signal.SIGKILL, 2, 1), (signal.SIGINT, 1, 2)], ids=["kill", "ctrl-c"]
+)
+def test_a_stopped_run_goes_on_with_another_number_of_processes(stop, before, after, options, tmp_path):
+    out = tmp_path / "run"
+    # Three units: after Ctrl-C one is left, for more processes than there is work.
+    options |= {"hook": "gated", "languages": "en" if after == 2 else "en,de"}
+    with launched(before, options | {"out": out}, HOLD_RUN=str(out)) as process:
+        while not (out / "held").exists():
+            assert process.poll() is None, process.stdout.read()
+            time.sleep(0.05)
+        process.send_signal(stop)
+        output = process.communicate(timeout=60)[0]
+    if stop == signal.SIGINT:
+        assert process.returncode == 130 and "Finished work is kept" in output and "Traceback" not in output
+    done, wanted = load_run(out).progress()
+    assert 0 < done < wanted
+    kept = {path: path.stat().st_mtime_ns for path in out.glob("units/*/*.parquet")}
+    if after == 1:
+        sweep(out=out, **options)
+    else:
+        assert shares(finished(after, options | {"out": out})) == [1, 0]
+    assert {path: path.stat().st_mtime_ns for path in kept} == kept
+    assert_same_rows(load_run(out), sweep(out=tmp_path / "whole", **options))
