@@ -29,7 +29,7 @@ BRANCHES, FAMILIES, SCRIPTS = ({name: str(row[k]) for name, row in LANGUAGES.ite
 AUDIT = ["exact", "estimate", "inclusion_probability"]
 
 
-def analysed(model: Simulation, sample: int = 0) -> Analysis:
+def analysed(model: Simulation, sample: int = 0, measure: str = "logprob") -> Analysis:
     """`analyze(model.examples(sample))`, without the labels, and without the table that takes the time."""
     items = np.arange(model.items)
     blocks = {
@@ -37,7 +37,7 @@ def analysed(model: Simulation, sample: int = 0) -> Analysis:
         for name, logprob in model.log_probabilities(sample)
     }
     scores = Scores("simulation", blocks, ["baseline", *model.conditions], [], -(-model.items // 3), True, {})
-    return Analysis(scores, {"branch": BRANCHES, "family": FAMILIES, "script": SCRIPTS}, Settings(), [])
+    return Analysis(scores, {"branch": BRANCHES, "family": FAMILIES, "script": SCRIPTS}, Settings(measure), [])
 
 
 def models(model: Simulation, samples: int, **changes: object) -> Iterator[Simulation]:

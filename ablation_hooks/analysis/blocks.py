@@ -45,7 +45,7 @@ def read_block(rows: pd.DataFrame, language: str, labels: dict[str, int]) -> tup
     _check_rows(layout, language, items, conditions)
 
     clusters = np.array(items, object)
-    if "cluster" in rows and cells.names(rows["cluster"])[1]:
+    if cells.optional_names(rows, "cluster")[1]:
         codes, cluster_names = cells.required_names(rows, "cluster", fold=False)
         clusters = np.array(cluster_names, object)[layout.per_item(codes, "cluster")]
     label, prediction = _label_codes(rows, "label", labels), _label_codes(rows, "prediction", labels)
@@ -98,7 +98,7 @@ def _check_rows(layout: _Layout, language: str, items: list[str], conditions: li
 
 
 def _label_codes(rows: pd.DataFrame, column: str, labels: dict[str, int]) -> np.ndarray | None:
-    codes, names = cells.names(rows[column]) if column in rows else (np.empty(0, int), [])
+    codes, names = cells.optional_names(rows, column)
     if not names:
         return None
     for name in sorted(names):

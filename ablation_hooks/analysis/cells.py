@@ -39,6 +39,15 @@ def names(column: pd.Series, spell: Callable[[str], str] = str, *, fold: bool = 
     return recoded[codes], spelled
 
 
+def optional_names(rows: pd.DataFrame, column: str) -> tuple[np.ndarray, list[str]]:
+    """No names if the column is missing, or holds nothing but what R and others write for an empty cell."""
+    if column in rows:
+        codes, spelled = names(rows[column])
+        if any(name.casefold() not in _NOTHING for name in spelled):
+            return codes, spelled
+    return np.full(len(rows), -1, np.int32), []
+
+
 def required_names(
     rows: pd.DataFrame, column: str, spell: Callable[[str], str] = str, *, fold: bool = True
 ) -> tuple[np.ndarray, list[str]]:

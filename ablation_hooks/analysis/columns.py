@@ -53,7 +53,7 @@ COLUMNS: dict[str, dict[str, str]] = {
         "q": "Benjamini-Hochberg within the grid and measure, `all` apart (may be missing)",
         "verdict": "dispensable, matters or undecided; empty for sensitivity",
         "direction": "where it matters, whether ablating `hurts` or `helps`; else empty",
-        "approximate": "whether some rows hold a screen's estimates; the interval is then widened",
+        "approximate": "whether it rests on a screen's estimates of log-probabilities; the interval is then widened",
         "temperature_only": "a logprob effect that matters, but loses over half its size once temperatures are fitted",
     },
     "undecided": {

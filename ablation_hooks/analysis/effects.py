@@ -11,7 +11,7 @@ from ablation_hooks.analysis.measures import MacroF1, all_or_nothing, available_
 from ablation_hooks.analysis.scores import CUSTOM, Block, Scores, positions
 from ablation_hooks.analysis.screening import screen_bias, widened
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, OVERALL, Settings
+from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, Settings
 from ablation_hooks.hooks.heads import GRIDS
 
 
@@ -45,22 +45,20 @@ def estimates(blocks: Mapping[str, Block], clusters: int, measure: str, binary: 
     totals[OVERALL] = pooled
 
     approximate = np.zeros((len(totals), len(pooled.n)), bool)
-    continuous = measure in ("logprob", "sensitivity")
     for row, block in enumerate(blocks.values()):
-        if continuous and block.estimated is not None:
+        if block.estimated is not None:
             approximate[row] = block.estimated[:, 1:].any(axis=0)
     approximate[-1] = approximate.any(axis=0)
     bias = screen_bias(list(blocks.values()), measure) if approximate.any() else None
+    approximate &= measure in FROM_LOGPROB
 
     frames = []
     for row, (language, total) in enumerate(totals.items()):
         interval = _interval(total, measure, binary)
         if bias is not None:
-            corrected, error = total.mean + bias.shift[row], np.hypot(total.error, bias.error[row])
-            other = intervals.t_interval(corrected, error, total.df)
+            interval = widened(interval, total.mean, bias.shift[row], bias.error[row])
             if measure == "sensitivity":
-                other = intervals.log_interval(np.maximum(corrected, total.mean / 10), error, total.df)
-            interval = widened(interval, other, agree=corrected * total.mean > 0)
+                interval = interval._replace(low=interval.low.clip(0))
         columns = {"n": total.n, "clusters": total.clusters, "estimate": total.mean, "standard_error": total.error}
         frame = {"language": language, "column": np.arange(len(total.n)), "approximate": approximate[row]}
         frames.append(pd.DataFrame(frame | columns | interval._asdict()))

@@ -100,16 +100,16 @@ def members(reliability: Reliability, groups: Mapping[str, str]) -> str:
 def _rival(agreement: np.ndarray, together: np.ndarray, closeness: np.ndarray) -> dict[str, float]:
     """Mantel's test of closeness in accuracy, and the partial test of groups with that closeness held constant."""
     result = dict.fromkeys(("accuracy_r", "accuracy_p", "adjusted_difference", "adjusted_p"), np.nan)
-    agreement, together, closeness = (x - x.mean(axis=-1, keepdims=True) for x in (agreement, together, closeness))
-    if min(np.linalg.norm(agreement), np.linalg.norm(closeness[0])) < 1e-9:
+    # A product with a centred vector is that of both centred, so the permuted ones can stay as they are.
+    agreement, rival = agreement - agreement.mean(), closeness[0] - closeness[0].mean()
+    if min(np.linalg.norm(agreement), np.linalg.norm(rival)) < 1e-9:
         return result
-    direction = closeness[0] / np.linalg.norm(closeness[0])
-    correlation = closeness @ agreement / np.linalg.norm(closeness[0]) / np.linalg.norm(agreement)
+    direction = rival / np.linalg.norm(rival)
+    correlation = closeness @ agreement / np.linalg.norm(rival) / np.linalg.norm(agreement)
     result |= {"accuracy_r": correlation[0], "accuracy_p": _p_value(correlation)}
-    together = together - np.outer(together @ direction, direction)
-    lengths = np.linalg.norm(together, axis=1)
+    lengths = np.sqrt((together[0].var() * len(agreement) - (together @ direction) ** 2).clip(0))
     if lengths[0] > 1e-6:
-        partial = together @ agreement / np.maximum(lengths, 1e-6)
+        partial = together @ (agreement - agreement @ direction * direction) / np.maximum(lengths, 1e-6)
         result |= {"adjusted_difference": partial[0] / lengths[0], "adjusted_p": _p_value(partial)}
     return result
 

@@ -39,7 +39,7 @@ class _Contrasts:
         """For weights [language] or [language, condition]."""
         weights = np.broadcast_to(weights.reshape(len(weights), -1), self.slack.shape)
         variance = (np.einsum("glc,lc->gc", self.profiles.deviations, weights) ** 2).sum(axis=0)
-        variance += (weights * self.slack).sum(axis=0) ** 2
+        variance += (weights * self.slack).sum(axis=0) ** 2 + (weights**2 * self.profiles.unseen).sum(axis=0)
         return t_statistic((weights * self.profiles.means).sum(axis=0), np.sqrt(variance))
 
     def departure(self, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:

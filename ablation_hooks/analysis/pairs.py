@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.stats import rankdata
 
 from ablation_hooks.analysis.reliability import Reliability, across_halves, diagonal, mean_of_pairs, unit, unit_ranks
 from ablation_hooks.analysis.scores import positions
@@ -95,10 +96,9 @@ def _same_items(reliability: Reliability, method: str) -> np.ndarray:
 
 
 def _concordance(reliability: Reliability) -> float:
-    means = reliability.profiles.means.round(12)
-    if not reliability.profiles.parallel or not np.ptp(means, axis=1).any():
+    """Kendall's W, corrected for ties. pingouin's refuses two languages."""
+    ranks = rankdata(reliability.profiles.means.round(12), axis=1)
+    ranks -= ranks.mean()
+    if not reliability.profiles.parallel or not ranks.any():
         return np.nan
-    import pingouin
-
-    with warnings.catch_warnings(action="ignore"):
-        return float(pingouin.friedman(pd.DataFrame(means))["W"].iloc[0])
+    return float((ranks.sum(axis=0) ** 2).sum() / (len(ranks) * (ranks**2).sum()))

@@ -12,7 +12,7 @@ from ablation_hooks.analysis.reading import Source, read_scores
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.scores import CUSTOM, Scores
 from ablation_hooks.analysis.screening import FEWEST_AUDITS
-from ablation_hooks.analysis.settings import MARGINS, MEASURES, Settings
+from ablation_hooks.analysis.settings import FROM_LOGPROB, MARGINS, MEASURES, Settings
 from ablation_hooks.hooks.errors import UserError, unknown
 from ablation_hooks.hooks.heads import GRIDS
 
@@ -67,7 +67,7 @@ def analyze(
     for sources in sets:
         for one in sources:
             notes: list[str] = []
-            scores = read_scores(one, notes, needs_logprob=settings.measure in ("logprob", "sensitivity"))
+            scores = read_scores(one, notes, needs_logprob=settings.measure in FROM_LOGPROB)
             name, copies = scores.name, 1
             while name in read:
                 name = f"{scores.name} {(copies := copies + 1)}"
@@ -109,6 +109,11 @@ def _caveats(scores: Scores) -> list[str]:
     logprobs = [block.logprob for block in scores.languages.values() if block.logprob is not None]
     if positive := sum(int((values > ROUNDING).sum()) for values in logprobs):
         notes.append(f"The `logprob` of {positive:,} rows is above 0, which no probability gives. It is used as it is.")
+    blocks = scores.languages.values()
+    if blank := sum(int((b.prediction[b.score == 0] < 0).sum()) for b in blocks if b.prediction is not None):
+        notes.append(f"The `prediction` of {blank:,} rows is empty. They count as wrong.")
+    if "macro_f1" not in available_measures(scores) and len(blocks) > 1:
+        notes.append("Without labels and predictions chance is unknown, so no language is left out for being near it.")
     if scores.audit:
         handling = (
             "Their intervals are widened by the bias that the audit cannot rule out; agreement, families and variance "
@@ -117,6 +122,8 @@ def _caveats(scores: Scores) -> list[str]:
             else "The audit is too small to bound their error, so they have no intervals."
         )
         notes.append(f"The run was screened, so its log-probabilities and sensitivities are approximate. {handling}")
+        if scores.audit.missed and scores.audit.audited >= FEWEST_AUDITS:
+            notes.append("The intervals of accuracy and F1 allow for missed flips, such as the audit found.")
         notes += [scores.audit.warning] if scores.audit.warning else []
     if len(scores.columns(CUSTOM)) and not any(len(scores.columns(grid)) for grid in GRIDS):
         notes.append(

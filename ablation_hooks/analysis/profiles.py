@@ -11,7 +11,7 @@ from ablation_hooks.analysis.intervals import cluster_sums
 from ablation_hooks.analysis.measures import changes
 from ablation_hooks.analysis.scores import Block, Scores
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, Settings
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, Settings
 
 FEWEST_CONDITIONS = 4
 
@@ -41,6 +41,17 @@ class Profiles:
         clusters = (self.sizes > 0).sum(axis=0)
         scale = np.sqrt(clusters / (clusters - 1)) / self.sizes.sum(axis=0)
         return (self.sums - self.sizes[:, :, None] * self.means) * scale[:, None]
+
+    @cached_property
+    def unseen(self) -> np.ndarray:
+        """Variance to add for the flips that a sample misses, [language, condition]; zeros for other measures.
+
+        A language in which a head flipped nothing is not thereby measured without error: it gets the mean language's.
+        """
+        if self.measure in FROM_LOGPROB:
+            return np.zeros_like(self.means)
+        variance = (self.deviations**2).sum(axis=0)
+        return (variance.mean(axis=0) - variance).clip(0) + 1 / self.sizes.sum(axis=0)[:, None] ** 2
 
     @property
     def df(self) -> int:

@@ -67,7 +67,7 @@ class _Reader:
         blocks = {language: _widened(*self.blocks.pop(language), conditions) for language in sorted(self.blocks)}
         if not self.clustered:
             self.notes.append(
-                "The table has no `cluster` column, so items count as independent. If some share a premise or a "
+                "The table gives no `cluster`, so items count as independent. If some share a premise or a "
                 "passage, the intervals are too narrow."
             )
         clusters, parallel = self._number_clusters(blocks)
@@ -90,7 +90,6 @@ class _Reader:
             raise UserError("The table is missing the column `logprob`. Add it, or choose --measure accuracy.")
         if table.empty:
             raise UserError("The table has no rows. It needs one for each language, item and condition.")
-        self.clustered &= "cluster" in keys
         return table.set_axis(keys, axis=1).loc[:, ~pd.Index(keys).duplicated()]
 
     def _add(self, table: pd.DataFrame) -> Iterator[pd.DataFrame]:
@@ -101,10 +100,11 @@ class _Reader:
                 raise UserError(f"`{OVERALL}` names the pooled results, so no language can have it. Drop those rows.")
             rows = table if len(languages) == 1 else table[codes == code]
             block, _ = self.blocks[language] = read_block(rows, language, self.labels)
+            self.clustered &= bool(cells.optional_names(rows, "cluster")[1])
             if (parallel := cells.flags(rows, "parallel")) is not None:
                 self.parallel.add(bool(parallel.all()))
-            for grouping in (name for name in GROUPINGS if name in rows):
-                groups = cells.names(rows[grouping])[1]
+            for grouping in GROUPINGS:
+                groups = cells.optional_names(rows, grouping)[1]
                 if len(groups) > 1:
                     raise UserError(f"The language {language} has more than one {grouping}: {', '.join(groups)}.")
                 if groups:

@@ -70,9 +70,12 @@ class Reliability:
         """The languages whose ceiling is clear of zero.
 
         Without true effects, the mean over splits varies between samples as much as one split does within a sample.
+        A ceiling that only just passes has often been lucky, and dividing by it would set the noisy languages apart
+        from the rest. So such a language must also pass by the ceiling that its agreement with the others implies.
         """
-        ceilings = diagonal(self.by_split)
-        return self.has_signal & (ceilings.mean(axis=0) > np.maximum(LOWEST_CEILING, 1.5 * ceilings.std(axis=0)))
+        own, doubt = diagonal(self.matrix), diagonal(self.by_split).std(axis=0)
+        lowest = np.maximum(LOWEST_CEILING, 1.5 * doubt)
+        return self.has_signal & (own > lowest) & (np.maximum(own - 2 * doubt, _implied_ceilings(self.matrix)) > lowest)
 
     @cached_property
     def has_signal(self) -> bool:
@@ -84,6 +87,13 @@ class Reliability:
     def usable(self) -> np.ndarray:
         """The languages for analyses that scale by a language's signal. With no signal anywhere, none is scaled."""
         return self.reliable if self.has_signal else np.ones(len(self.matrix), bool)
+
+
+def _implied_ceilings(matrix: np.ndarray) -> np.ndarray:
+    """The sum of the ceilings, shared out as if ρ(a,b) were in proportion to √(ρ(a,a) ρ(b,b))."""
+    own = diagonal(matrix).clip(0.01)
+    squares = ((matrix - np.diag(diagonal(matrix))) @ np.sqrt(own) / (own.sum() - own)).clip(0) ** 2
+    return squares * diagonal(matrix).sum() / max(squares.sum(), 1e-300)
 
 
 def split_half(profiles: Profiles) -> Reliability:

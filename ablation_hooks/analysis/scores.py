@@ -34,6 +34,8 @@ class Block:
     def take(self, rows: np.ndarray | slice = slice(None), columns: np.ndarray | None = None) -> "Block":
         """Some items, under the baseline and some conditions."""
         changes = {}
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            rows = slice(None)  # a view, where a mask would copy
         for name in (field.name for field in fields(self)):
             if (values := getattr(self, name)) is not None:
                 whole = name in _PER_ITEM or columns is None

@@ -1,19 +1,23 @@
-"""How far a screened run's log-probabilities can be off, by what its audit shows.
+"""How far a screened run's effects can be off, by what its audit shows.
 
 The audit gives a head a handful of exact errors in each language: too few alone. So errors are put in units of their
 head's own size and pooled: one line for the whole grid, plus a random effect for the head, plus one for the head in
-the language. Each head's bias then has a best guess and a variance.
+the language. Each head's bias then has a best guess and a variance. For accuracy and F1 the error is a flip that the
+screen missed.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from ablation_hooks.analysis.intervals import Interval
+from ablation_hooks.analysis.measures import changes
 from ablation_hooks.analysis.profiles import Profiles
 from ablation_hooks.analysis.scores import Block
 from ablation_hooks.analysis.sections import Absent
+from ablation_hooks.analysis.settings import FROM_LOGPROB
 
 FEWEST_AUDITS = 30
 _SHRINK_AT_MOST = 2.0  # standard errors, so that a head whose estimates fail outright is not pulled back to the rest
@@ -31,6 +35,9 @@ def screen_bias(blocks: Sequence[Block], measure: str) -> Bias:
     rows, estimated, size, level, audits, x, y, xx, xy, yy = np.stack([_sums(block, measure) for block in blocks], 1)
     weight = estimated / np.maximum(rows, 1)
     share = rows / np.maximum(rows.sum(axis=0), 1)
+    if measure not in FROM_LOGPROB and (audits.sum() < FEWEST_AUDITS or not yy.any()):
+        # There is no miss to go by. The audit's upper bound, and its warning, say what it may have overlooked.
+        return Bias(*np.zeros((2, len(rows) + 1, rows.shape[1])))
     if audits.sum() < FEWEST_AUDITS:
         unknown = np.where(np.vstack([weight, weight.sum(axis=0)]) > 0, np.nan, 0.0)
         return Bias(unknown, unknown)
@@ -71,7 +78,7 @@ def screen_bias(blocks: Sequence[Block], measure: str) -> Bias:
 def profile_slack(profiles: Profiles) -> np.ndarray:
     """The root mean square of the bias in each effect, [language, condition]: zeros in an exact run."""
     blocks = list(profiles.blocks.values())
-    if profiles.measure not in ("logprob", "sensitivity") or all(block.estimated is None for block in blocks):
+    if all(block.estimated is None for block in blocks):
         return np.zeros_like(profiles.means)
     slack = np.hypot(*screen_bias(blocks, profiles.measure))[:-1]
     if np.isnan(slack).any():
@@ -79,33 +86,36 @@ def profile_slack(profiles: Profiles) -> np.ndarray:
     return slack
 
 
-def widened(plain: Interval, corrected: Interval, agree: np.ndarray) -> Interval:
+def widened(plain: Interval, mean: np.ndarray, shift: np.ndarray, error: np.ndarray) -> Interval:
     """Spans the interval of the run's own numbers and the one corrected for bias. A finding must hold in both."""
-    return Interval(
-        np.minimum(plain.low, corrected.low),
-        np.maximum(plain.high, corrected.high),
-        np.minimum(plain.inner_low, corrected.inner_low),
-        np.maximum(plain.inner_high, corrected.inner_high),
-        np.maximum(np.maximum(plain.p, corrected.p), ~agree),
-    )
+    corrected = mean + shift
+    ends = []
+    for low, high, z in ((plain.low, plain.high, ndtri(0.975)), (plain.inner_low, plain.inner_high, ndtri(0.95))):
+        ends.append(np.minimum(low, corrected - np.hypot(mean - low, z * error)))
+        ends.append(np.maximum(high, corrected + np.hypot(high - mean, z * error)))
+    sampling = np.abs(mean) / np.maximum(-ndtri(plain.p / 2), 1e-12)  # the standard error that the plain p implies
+    p = 2 * ndtr(-corrected * np.sign(mean) / np.maximum(np.hypot(sampling, error), 1e-12))
+    return Interval(ends[0], ends[1], ends[2], ends[3], np.clip(p, plain.p, 1))
 
 
 def _sums(block: Block, measure: str) -> np.ndarray:
     """For each condition: rows; estimated rows, their mean size and level; and the audit's sums for a regression."""
-    assert block.logprob is not None
     sums = np.zeros((10, block.score.shape[1] - 1))
     sums[0] = (~np.isnan(block.score[:, 1:])).sum(axis=0)
     if block.estimated is None:
         return sums
-    transform = np.abs if measure == "sensitivity" else np.positive
-    base = block.logprob[:, :1].astype(np.float64)
-    change = transform(block.logprob[:, 1:] - base)
+    # A missed flip moves F1 about as far as accuracy.
+    change = changes(block, measure if measure in FROM_LOGPROB else "accuracy")
     guesses = np.where(block.estimated[:, 1:], change, 0)
     sums[1] = block.estimated[:, 1:].sum(axis=0)
     sums[2:4] = [np.abs(guesses).sum(axis=0), guesses.sum(axis=0)] / np.maximum(sums[1], 1)
     if block.audited is not None and block.estimate is not None:
         item, column = np.nonzero(block.audited[:, 1:])
-        x = transform(block.estimate[item, column + 1] - base[item, 0])
+        x = np.zeros(len(item))
+        if measure in FROM_LOGPROB:
+            assert block.logprob is not None
+            x = block.estimate[item, column + 1] - block.logprob[item, 0].astype(np.float64)
+            x = np.abs(x) if measure == "sensitivity" else x
         y = change[item, column] - x
         sums[4:] = [np.bincount(column, values, sums.shape[1]) for values in (None, x, y, x * x, x * y, y * y)]
     return sums

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 MEASURES = ("accuracy", "macro_f1", "logprob", "sensitivity")
+FROM_LOGPROB = ("logprob", "sensitivity")
+"""The other measures move only when a prediction flips."""
 MARGINS = {"accuracy": 0.01, "macro_f1": 0.01, "logprob": 0.02}
 OVERALL = "all"
 

@@ -89,6 +89,7 @@ class Simulation:
             values += 0.87 * rng.standard_normal(values.shape, dtype=np.float32)
             return np.column_stack([values[:, 0], 0.92 * values[:, 5:] + 0.39 * values[:, 1:5] @ loadings])
 
+        nodes, weights = np.polynomial.hermite_e.hermegauss(40)
         shared = draw()
         branches: dict[str, np.ndarray] = {}
         for name in self.languages:
@@ -101,7 +102,6 @@ class Simulation:
             # The gold label wins when its odds against the other two exceed their larger share, 0.7.
             centre = np.log(0.7) + _SPREAD * stats.norm.ppf(self._accuracy(name))
             loss = np.logaddexp(0, -centre - _SPREAD * values[:, :1].astype(np.float64))
-            nodes, weights = np.polynomial.hermite_e.hermegauss(40)
             mean_loss = np.logaddexp(0, -centre - _SPREAD * nodes) @ weights / weights.sum()
             # Changes are proportional to the loss and bounded, so they have heavy tails and a known mean.
             mean = effects.loc[name].to_numpy() / mean_loss

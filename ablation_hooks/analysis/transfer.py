@@ -84,8 +84,7 @@ def head_table(profiles: Profiles, reference: str) -> pd.DataFrame:
 
     def interval(weights: np.ndarray) -> tuple[np.ndarray, ...]:
         variance = (np.einsum("glc,l->gc", profiles.deviations, weights) ** 2).sum(axis=0) + (weights @ slack) ** 2
-        if profiles.measure in ("accuracy", "macro_f1"):  # room for the flips that a small sample misses
-            variance += (2 / profiles.sizes.sum(axis=0).min()) ** 2
+        variance += weights**2 @ profiles.unseen
         mean = weights @ profiles.means
         ends = t_interval(mean, np.sqrt(variance), np.array(profiles.df))
         return mean, ends.low, ends.high, q_values(ends.p)
