@@ -58,7 +58,7 @@ def ablate(
             language=None,
             items=None,
             prepared=prepared.get(layer, {}),
-            _seeds=lambda: batch_seeds(seed, inputs, z),
+            _seeds=lambda: batch_seeds(seed, watched, layer, z),
         )
         return with_heads_replaced(z, replacement(chosen, z, site), site.heads, condition.heads[layer])
 

@@ -46,10 +46,14 @@ def example_seed(seed: int, tokens: Tensor) -> int:
     return seed_of(seed, tensor_digest(tokens))
 
 
-def batch_seeds(seed: int, inputs: Inputs, z: Tensor) -> list[int]:
-    if inputs.tokens is None:
+def batch_seeds(seed: int, watched: Mapping[str, Inputs], layer: Layer, z: Tensor) -> list[int]:
+    """In an encoder-decoder they come from the source, so that an example has one seed in all three stacks."""
+    inputs = watched.get("enc", watched[layer.stack])
+    if inputs.tokens is None or len(z) % len(inputs.tokens):
         raise UserError("site.seeds needs the model's input: call the whole model, not one of its layers.")
-    return [example_seed(seed, row[kept]) for row, kept in zip(inputs.tokens.cpu(), inputs.mask(z).cpu(), strict=True)]
+    rows = zip(inputs.tokens.cpu(), inputs.mask(inputs.tokens).cpu(), strict=True)
+    beams = len(z) // len(inputs.tokens)
+    return [example_seed(seed, row[kept]) for row, kept in rows for _ in range(beams)]
 
 
 def replacement(hook: Hook, z: Tensor, site: Site) -> Tensor:
@@ -87,7 +91,7 @@ def prepare_hook(
     for layer, rows in outputs.items():
         z = pad_sequence(rows, batch_first=True)
         mask = pad_sequence([row.new_ones(len(row), dtype=torch.bool) for row in rows], batch_first=True)
-        site = Site(layer.stack, layer.number, tuple(layout[layer]), mask, language, items, {}, seeds[layer].copy)
+        site = Site(layer.stack, layer.number, tuple(layout[layer]), mask, language, items, {}, lambda: seeds)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed_of(seed, language, str(layer)))
             result = hook.prepare(z, site)
@@ -99,17 +103,16 @@ def prepare_hook(
 
 def _record(
     model: nn.Module, layers: list[Layer], batches: Iterable[Mapping[str, Any]], seed: int
-) -> tuple[dict[Layer, list[Tensor]], dict[Layer, list[int]]]:
+) -> tuple[dict[Layer, list[Tensor]], list[int]]:
     """Each example's `z` without its padding, on the CPU, and its seed."""
     outputs: dict[Layer, list[Tensor]] = {layer: [] for layer in layers}
-    seeds: dict[Layer, list[int]] = {layer: [] for layer in layers}
-    first_of_stack = {layer.stack: layer for layer in reversed(layers)}
+    seeds: list[int] = []
 
     def keep(z: Tensor, layer: Layer) -> Tensor:
         inputs = watched[layer.stack]
         outputs[layer] += [row[kept].float().cpu() for row, kept in zip(z, inputs.mask(z), strict=True)]
-        if layer == first_of_stack[layer.stack]:
-            seeds[layer].extend(batch_seeds(seed, inputs, z))
+        if layer == layers[0]:
+            seeds.extend(batch_seeds(seed, watched, layer, z))
         return z
 
     inner = unwrapped(model)
@@ -120,9 +123,9 @@ def _record(
             if any(layer.stack == "cross" for layer in layout_of(model)):
                 batch = _with_targets(batch, inner, needed=any(layer.stack != "enc" for layer in layers))
             model(**{name: value.to(inner.device) for name, value in batch.items()})
-    if layers and not seeds[layers[0]]:
+    if layers and not seeds:
         raise UserError("`reference` holds no example. Give it a tokenized batch.")
-    return outputs, {layer: seeds[first_of_stack[layer.stack]] for layer in layers}
+    return outputs, seeds
 
 
 def _with_targets(batch: Mapping[str, Any], model: Any, needed: bool) -> Mapping[str, Any]:

@@ -132,6 +132,17 @@ def test_each_stack_leaves_its_own_padding_out_of_the_mean(model_type, heads):
         torch.testing.assert_close(model(**padded).logits, expected)
 
 
+def test_an_example_has_one_seed_in_every_stack_step_and_beam():
+    seen = []
+    register_hook("note-seeds", positionwise=True)(lambda z, site: seen.append(site.seeds) or z)
+    model = language_model("t5")
+    with ablate(model, "enc:L0H0+dec:L0H0+cross:L1H0", "note-seeds"):
+        generated(model, num_beams=2)
+    first, second = seen[0]
+    assert first != second
+    assert set(seen[1:]) == {(first, first, second, second)}
+
+
 def test_only_the_decoder_needs_targets_in_the_reference():
     model, sources = language_model("t5"), tokenizer()(TEXTS, padding=True, return_tensors="pt")
     with ablate(model, "enc:L0H0", "mean", reference=inputs_for(model)):
