@@ -1,0 +1,143 @@
+"""The model type `ablated-classifier`: a sequence classifier, whose choices are its labels."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike, fspath
+from typing import Any
+
+import torch
+from lm_eval.api.model import LM
+from torch import Tensor
+from tqdm import tqdm
+from transformers import AutoTokenizer
+
+from ablation_hooks.engine import labels
+from ablation_hooks.engine.classifier import longest_input
+from ablation_hooks.engine.devices import default_device
+from ablation_hooks.engine.loading import adopt_classifier, load_classifier
+from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
+from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
+from ablation_hooks.harness.classifier_task import MARK, TASK
+from ablation_hooks.hooks.errors import UserError, unknown
+from ablation_hooks.hooks.sites import evaluating
+
+_ARGUMENTS = ("pretrained", "tokenizer", "heads", "hook", "plugins", "label_order", "max_length")
+_AUTO_BATCH = 16
+_WRONG_TASK = (
+    "ablated-classifier scores only the tasks xnli_classifier and xnli_classifier_LANGUAGE. "
+    "The harness's other tasks, its `xnli` too, prompt a language model: use --model ablated."
+)
+
+
+class AblatedClassifier(LM):
+    """Loads, orders the labels and cuts the texts as `ablate run` does, in fp32."""
+
+    def __init__(
+        self,
+        pretrained: Any = DEFAULT_MODEL,
+        *,
+        tokenizer: Any = None,
+        heads: str | Sequence[str] | None = None,
+        hook: str = "zero",
+        plugins: str | None = None,
+        label_order: str = "",
+        max_length: int = Settings.max_length,
+        batch_size: int | str = 1,
+        max_batch_size: int | None = None,
+        device: str | None = None,
+        **others: Any,
+    ) -> None:
+        super().__init__()
+        refuse_stray(others)
+        for name in others:
+            raise unknown("model argument", name, _ARGUMENTS)
+        chosen = chosen_hook(hook, plugins)
+        # The harness's command line asks for cuda:0 unless told otherwise, whatever the machine has.
+        usable = device and (torch.cuda.is_available() or not device.startswith("cuda"))
+        place = torch.device(str(device)) if usable else default_device()
+        tokenizer = AutoTokenizer.from_pretrained(tokenizer) if isinstance(tokenizer, str) else tokenizer
+        with _in_the_words_of_model_args():
+            settings = Settings(max_length=max_length, label_order=str(label_order).replace("+", ","))
+            if isinstance(pretrained, str | PathLike):
+                self._loaded = load_classifier(fspath(pretrained), tokenizer, len(TASK.labels), place)
+            else:
+                self._loaded = adopt_classifier(pretrained, tokenizer, place)
+            self._model = self._loaded.model
+            self._order = labels.label_order(self._model.config, TASK, settings.label_order)
+        self._device = self._model.device
+        self._max_length = min(settings.max_length, longest_input(self._model) or settings.max_length)
+        self._ablation = Ablation.of(self._model, heads, chosen)
+        automatic = min(_AUTO_BATCH, max_batch_size or _AUTO_BATCH)
+        self._batch_size = self._ablation.batch_size(automatic if "auto" in str(batch_size) else int(batch_size))
+
+    def loglikelihood(self, requests: list[Any]) -> list[tuple[float, bool]]:
+        """Each label's log-probability, and whether it is the prediction."""
+        if not all(request.doc.get(MARK) == TASK.task for request in requests):
+            raise UserError(_WRONG_TASK)
+        documents = {request.args[0]: request.doc for request in requests}
+        prompts = sorted(documents, key=len)
+        logits = self._logits([documents[prompt] for prompt in prompts])
+        if not labels.checkpoint_order(self._model.config, TASK):
+            gold = [TASK.labels[documents[prompt][TASK.label]] for prompt in prompts]
+            if doubt := labels.order_doubt(logits.argmax(dim=1).numpy(), gold, self._order):
+                warnings.warn(_reworded(doubt), stacklevel=2)
+        ordered = logits.double().log_softmax(dim=1)[:, [self._order.index(label) for label in TASK.labels]]
+        logprobs = dict(zip(prompts, ordered.tolist(), strict=True))
+        rows = [(logprobs[request.args[0]], request.idx) for request in requests]
+        return [(row[label], row[label] == max(row)) for row, label in rows]
+
+    def loglikelihood_rolling(self, requests: list[Any]) -> list[float]:
+        raise UserError(_WRONG_TASK)
+
+    def generate_until(self, requests: list[Any]) -> list[str]:
+        raise UserError(_WRONG_TASK)
+
+    def get_model_info(self) -> dict[str, Any]:
+        return {"ablation": self._ablation.record(), **self._identity()}
+
+    def set_cache_hook(self, cache_hook: Any) -> None:
+        self._ablation.keep_apart(cache_hook, self._identity())
+        super().set_cache_hook(cache_hook)
+
+    def _identity(self) -> dict[str, Any]:
+        return {"label_order": self._order, "max_length": self._max_length, "fingerprints": self._loaded.fingerprints}
+
+    @torch.no_grad()
+    def _logits(self, documents: list[dict[str, Any]]) -> Tensor:
+        outputs = []
+        with evaluating(self._model), self._ablation.on(self._model):
+            # Like the harness's own models, it shows its progress; but only in a terminal.
+            for start in tqdm(range(0, len(documents), self._batch_size), desc="Classifying", disable=None):
+                batch = documents[start : start + self._batch_size]
+                inputs = self._loaded.tokenizer(
+                    *([document[name] for document in batch] for name in TASK.texts),
+                    truncation=True,
+                    max_length=self._max_length,
+                    padding=len(batch) > 1,
+                    padding_side="right",
+                    return_tensors="pt",
+                )
+                outputs.append(self._model(**inputs.to(self._device)).logits.cpu())
+        logits = torch.cat(outputs)
+        if not logits.isfinite().all():
+            raise UserError(f"The model gave NaN or infinity under the hook {self._ablation.hook.name!r}. Mend that.")
+        return logits
+
+
+def _reworded(message: str) -> str:
+    """A message about the flags of `ablate run`, for someone who typed `--model_args`."""
+    for flag in ("--label-order", "--max-length"):
+        message = message.replace(flag, flag[2:].replace("-", "_"))
+    for first in TASK.labels:
+        for second in TASK.labels:
+            message = message.replace(f"{first},{second}", f"{first}+{second}")
+    return message.replace("--model ", "pretrained= ")
+
+
+@contextmanager
+def _in_the_words_of_model_args() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(_reworded(str(error))) from error

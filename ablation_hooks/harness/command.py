@@ -1,0 +1,43 @@
+"""The harness's own command line, with our model types and tasks on offer."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import lm_eval.tasks
+from lm_eval.__main__ import cli_evaluate
+
+from ablation_hooks.harness import TASKS
+from ablation_hooks.hooks.errors import UserError, first_line
+
+# The harness raises a bare ValueError for these mistakes.
+_CURES = {
+    "Tasks not found": "`ablate lm-eval ls tasks` lists them; your own come in by --include_path.",
+    "No tasks specified": "Give --tasks.",
+    "Attempted to load model": "Ours are ablated and ablated-classifier.",
+}
+
+
+class _WithOurTasks(lm_eval.tasks.TaskManager):
+    """The flag --include_path holds one folder, and that one is the user's."""
+
+    def __init__(self, *args: Any, include_path: Any = None, **kwargs: Any) -> None:
+        theirs = include_path if isinstance(include_path, list | tuple) else [include_path] if include_path else []
+        super().__init__(*args, include_path=[TASKS, *theirs], **kwargs)  # type: ignore[misc]
+
+
+def run(words: Sequence[str]) -> None:
+    before = sys.argv, lm_eval.tasks.TaskManager
+    sys.argv, lm_eval.tasks.TaskManager = ["lm-eval", *words], _WithOurTasks
+    try:
+        cli_evaluate()
+    except ValueError as error:
+        for start, cure in _CURES.items():
+            if str(error).startswith(start):
+                raise UserError(f"{str(error).partition('!')[0].rstrip('.')}. {cure}") from error
+        if traceback.extract_tb(error.__traceback__)[-1].filename.endswith("evaluate_config.py"):
+            raise UserError(f"{first_line(error).rstrip('.')}. See `ablate lm-eval run --help`.") from error
+        raise
+    finally:
+        sys.argv, lm_eval.tasks.TaskManager = before

@@ -1,0 +1,62 @@
+"""The model type `ablated`: the harness's `hf`, with heads ablated."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lm_eval.models.huggingface import HFLM
+from torch import Tensor
+
+from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
+from ablation_hooks.harness.kinds import refuse_encoder
+from ablation_hooks.hooks.digests import digest, tensor_digest
+from ablation_hooks.hooks.errors import UserError
+
+
+class AblatedLM(HFLM):
+    """Every other argument is `hf`'s. The hooks are on the model only while it serves a request."""
+
+    def __init__(
+        self,
+        pretrained: Any = None,
+        *,
+        heads: str | Sequence[str] | None = None,
+        hook: str = "zero",
+        plugins: str | None = None,
+        **arguments: Any,
+    ) -> None:
+        refuse_stray(arguments)
+        if pretrained is None:
+            raise UserError("Name the model, as in --model_args pretrained=gpt2,heads=L3H10.")
+        if arguments.get("tp_plan"):
+            raise UserError("With tp_plan, each process holds only some of a layer's heads. Use parallelize=True.")
+        chosen = chosen_hook(hook, plugins)
+        super().__init__(pretrained, **arguments)
+        self._ablation = Ablation.of(self.model, heads, chosen)
+        self.batch_size_per_gpu: int | str = self._ablation.batch_size(self.batch_size_per_gpu)
+
+    def get_model_info(self) -> dict[str, Any]:
+        return super().get_model_info() | {"ablation": self._ablation.record()}
+
+    def set_cache_hook(self, cache_hook: Any) -> None:
+        # A few numbers of each matrix tell checkpoints apart, without reading a large model whole.
+        glimpses = [tensor_digest(each.flatten()[:: each.numel() // 61 + 1]) for each in self._stored_weights()]
+        reading = self.tokenizer_name, self.add_bos_token, self.prefix_token_id, self.max_length
+        arithmetic = self.model.dtype, self.mixed_precision_dtype, self.softmax_dtype
+        self._ablation.keep_apart(cache_hook, self.model.name_or_path, digest(glimpses), reading, arithmetic)
+        super().set_cache_hook(cache_hook)
+
+    def _stored_weights(self) -> list[Tensor]:
+        return [weight for weight in self.model.parameters() if not weight.is_meta]
+
+    def _get_backend(self, config: Any, *args: Any, **kwargs: Any) -> None:
+        # The first step that sees the config, before any weights are read.
+        refuse_encoder(config, "For a classifier, use --model ablated-classifier --tasks xnli_classifier.")
+        super()._get_backend(config, *args, **kwargs)
+
+    def _model_call(self, *args: Any, **kwargs: Any) -> Tensor:
+        with self._ablation.on(self.model):
+            return super()._model_call(*args, **kwargs)
+
+    def _model_generate(self, *args: Any, **kwargs: Any) -> Tensor:
+        with self._ablation.on(self.model):
+            return super()._model_generate(*args, **kwargs)
