@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 from scipy.special import betaincinv
 
-from ablation_hooks.hooks.heads import BASELINE
+from ablation_hooks.hooks.heads import BASELINE, parse_term
 
 INTENDED_MISS_RATE = 0.0002
 """What the screen is tuned to keep below."""
@@ -14,12 +14,12 @@ INTENDED_MISS_RATE = 0.0002
 TOLERATED_MISS_RATE = 0.002
 """About a tenth of the rate at which one head flips a prediction. Above it, misses could distort the effects."""
 
-NEEDED = ["item", "condition", "prediction", "exact", "estimate", "inclusion_probability"]
+NEEDED = ["item", "condition", "prediction", "exact", "inclusion_probability"]
 
 
 @dataclass(frozen=True)
 class Audit:
-    """Counts of (example, condition) pairs under the screen, and the share of them whose prediction is wrong."""
+    """Counts of (example, head) pairs, and the share of them whose prediction is wrong."""
 
     pairs: int
     estimated: int
@@ -53,10 +53,12 @@ def audit(pieces: Iterable[pd.DataFrame]) -> Audit | None:
     """Each piece holds whole examples of one language. None when no row is estimated."""
     pairs = estimated = audited = missed = 0
     for rows in pieces:
+        singles = [name for name in rows["condition"].unique() if (term := parse_term(name)) and term.grid == "single"]
+        screened = rows["condition"].isin(singles) | (rows["inclusion_probability"] < 1)
         sampled = rows[rows["exact"] & (rows["inclusion_probability"] < 1)]
         # A skipped pair keeps the baseline's prediction, so a miss is an audited pair that did not.
         baseline = rows[rows["condition"] == BASELINE].set_index("item")["prediction"].reindex(sampled["item"])
-        pairs += int(rows["estimate"].notna().sum())
+        pairs += int(screened.sum())
         estimated += int((~rows["exact"]).sum())
         audited += len(sampled)
         missed += int((sampled["prediction"].to_numpy() != baseline.to_numpy()).sum())
