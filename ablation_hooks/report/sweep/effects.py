@@ -133,9 +133,8 @@ def _counts(rows: pd.DataFrame, measure: Measure, grid: str) -> str:
 
 
 def _undecided_finding(analysis: Analysis, row: Row) -> str:
-    sentence = (
-        f"Within single languages, {COUNT(row['undecided'])} of {counted(row['effects'], 'effect')} remain undecided."
-    )
+    share = f"{COUNT(row['undecided'])} of {counted(row['effects'], 'effect')}"
+    sentence = f"Within single languages, {share} on {measure_of(analysis, row['measure']).noun} remain undecided."
     if not known(row["items_needed"]):
         return sentence
     sentence += f" About {COUNT(row['items_needed'])} items per language would settle four in five of them"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.screening import FEWEST_AUDITS
 from ablation_hooks.analysis.settings import ALPHA, OVERALL, PERMUTATIONS, SPLITS
 from ablation_hooks.report.document import Medium, Paragraph, Section
 from ablation_hooks.report.sweep import heading
@@ -66,10 +67,12 @@ def _design(analysis: Analysis) -> Iterator[str]:
         yield f"The run was unfinished ({analysis.progress[0]:,} of {analysis.progress[1]:,} rows)."
     if analysis.audit:
         yield (
-            "Effects that a first-order estimate showed to be far from changing a prediction were not computed "
-            "exactly, so log-probabilities are approximate, and their intervals allow for the bias that an audit "
-            f"cannot rule out. {heading.audit_in_words(analysis.audit)}"
+            "Effects that a first-order estimate put far from changing a prediction were not computed exactly, so "
+            f"log-probabilities are approximate. {heading.audit_in_words(analysis.audit)}"
         )
+        if analysis.audit.audited >= FEWEST_AUDITS:
+            flips = ", and those of accuracy and F1 for missed flips" * bool(analysis.audit.missed)
+            yield f"Intervals of log-probabilities allow for the bias that the audit cannot rule out{flips}."
 
 
 def _effects(analysis: Analysis) -> Iterator[str]:
