@@ -26,6 +26,7 @@ from ablation_hooks.analysis.simulate import LANGUAGES, Simulation
 XNLI = Simulation(items=501, layers=12, heads=12, grids=("single",), universal=0.0065)
 """The size of mBERT, and about the noise ceiling that it has on 501 items of XNLI."""
 BRANCHES, FAMILIES, SCRIPTS = ({name: str(row[k]) for name, row in LANGUAGES.items()} for k in (2, 1, 3))
+FEW = ("de", "en", "hi", "sw", "ur")
 AUDIT = ["exact", "estimate", "inclusion_probability"]
 
 
@@ -44,11 +45,11 @@ def models(model: Simulation, samples: int, **changes: object) -> Iterator[Simul
     return (replace(model, seed=seed, **changes) for seed in range(samples))  # type: ignore[arg-type]
 
 
-def rejections(model: Simulation, samples: int) -> pd.DataFrame:
+def rejections(model: Simulation, samples: int, measure: str = "logprob") -> pd.DataFrame:
     """How often each test finds groups. Ours is left out of the count where it declines to test."""
     rows = []
     for one in models(model, samples):
-        analysis = analysed(one)
+        analysis = analysed(one, measure=measure)
         reliability, ours = analysis._reliability("single"), analysis.families.set_index("grouping")["p"]
         ranks = unit_ranks(reliability.profiles.means)
         for grouping, groups in analysis.groupings.items():
@@ -71,6 +72,16 @@ def no_effects(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
 def universal_heads(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
     """The same where all heads are universal, and larger in the more accurate languages."""
     return rejections(model, samples)
+
+
+def few_items(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
+    """The same on 150 items, where many ceilings are near zero."""
+    return rejections(replace(model, items=150), samples)
+
+
+def by_accuracy(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
+    """The same with the change in accuracy as the measure."""
+    return rejections(model, samples, "accuracy")
 
 
 def precise(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
@@ -100,7 +111,7 @@ def anova(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
 
 def coverage(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
     """How often the 95% interval of an effect holds the truth, by the number of items."""
-    model = replace(model, layers=4, heads=6, languages=("de", "en", "hi", "sw", "ur"))
+    model = replace(model, layers=4, heads=6, languages=FEW)
     table = {}
     for items in (30, 150, 501):
         rows = []
@@ -228,36 +239,58 @@ def best_heads(samples: int, model: Simulation = XNLI) -> pd.Series:
     )
 
 
+def forecast(samples: int, model: Simulation = XNLI) -> pd.Series:
+    """The share of the undecided effects that a new sample of the forecast size settles. The aim is 0.8."""
+    settled: dict[tuple[str, str], list[float]] = {}
+    for one in models(model, samples, items=150, layers=4, heads=6, languages=FEW, universal=0.015):
+        before = analysed(one)
+        for row in before.undecided.dropna().itertuples():
+            after = analysed(replace(one, items=int(row.items_needed)), sample=1).effects
+            rows = (before.effects["measure"] == row.measure) & (before.effects["verdict"] == "undecided")
+            rows &= (before.effects["language"] == OVERALL) == (row.scope == OVERALL)
+            settled.setdefault((row.measure, row.scope), []).extend(after.loc[rows, "verdict"] != "undecided")
+    return pd.Series({key: np.mean(values) for key, values in sorted(settled.items())})
+
+
 def screen(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
-    """Coverage of the log-probability intervals of a screened run, beside the same rows taken for exact."""
-    rows = []
-    for one in models(model, samples, layers=4):
-        truth = one.effects()
-        truth.loc[OVERALL] = truth.mean()
-        examples = one.examples(screened=True)[["language", "item", "cluster", "condition", "score", "logprob", *AUDIT]]
-        for name, table in (("widened", examples), ("taken for exact", examples.drop(columns=AUDIT))):
-            effects = analyze(table).effects.query("measure == 'logprob'")
-            true = truth.stack().loc[list(zip(effects["language"], effects["condition"], strict=True))].to_numpy()
-            scope = np.where(effects["language"] == OVERALL, "pooled", "one language")
-            held, width = (effects["low"] <= true) & (true <= effects["high"]), effects["high"] - effects["low"]
-            rows.append(pd.DataFrame({"intervals": name, "scope": scope, "covered": held, "width": width}))
-    return pd.concat(rows).groupby(["intervals", "scope"]).mean()
+    """Coverage of a screened run's intervals, beside the same rows taken for exact. It is blind to one large head."""
+    model, rows = replace(model, layers=4, planted={("L0H0", "all"): -0.08}, blind=("L0H0",)), []
+    keys = ["measure", "language", "condition"]
+    for seed in range(max(samples // 25, 1)):
+        one = replace(model, seed=seed)
+        truth = analysed(replace(one, items=20_000), 10**6).effects.set_index(keys)["estimate"]
+        for sample in range(min(samples, 25)):
+            examples = one.examples(sample, screened=True)[[*keys[1:], "item", "cluster", "score", "logprob", *AUDIT]]
+            for name, table in (("widened", examples), ("taken for exact", examples.drop(columns=AUDIT))):
+                effects = analyze(table).effects.join(truth, on=keys, rsuffix="_0")
+                found = {
+                    "intervals": name,
+                    "head": np.where(effects["condition"] == "L0H0", "blind", "others"),
+                    "scope": np.where(effects["language"] == OVERALL, "pooled", "one language"),
+                    "covered": effects["estimate_0"].between(effects["low"], effects["high"]),
+                    "width": effects["high"] - effects["low"],
+                }
+                rows.append(effects[["measure"]].assign(**found))
+    return pd.concat(rows).groupby(["measure", "head", "scope", "intervals"]).mean().unstack()
 
 
 STUDIES: dict[Callable[[int], pd.Series | pd.DataFrame], int] = {
-    no_effects: 600,
-    universal_heads: 600,
-    precise: 300,
-    power: 60,
+    no_effects: 800,
+    universal_heads: 800,
+    few_items: 500,
+    by_accuracy: 400,
+    precise: 400,
+    power: 100,
     anova: 250,
-    coverage: 100,
+    coverage: 200,
     rare_flips: 20_000,
-    agreement: 200,
-    variance: 30,
-    kinds: 50,
-    discoveries: 100,
+    agreement: 300,
+    variance: 100,
+    kinds: 100,
+    discoveries: 150,
     best_heads: 50,
-    screen: 30,
+    forecast: 30,
+    screen: 75,
 }
 """Each study, with its number of samples."""
 

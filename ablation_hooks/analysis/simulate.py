@@ -54,6 +54,8 @@ class Simulation:
     noise: float = 0.1
     accuracy: Mapping[str, float] = field(default_factory=dict)
     """Baseline accuracies that replace the usual ones; 1/3 is chance."""
+    blind: tuple[str, ...] = ()
+    """Heads whose effect a screen does not see at all, as where a gradient has saturated."""
     parallel: bool = True
     seed: int = 0
 
@@ -155,6 +157,7 @@ class Simulation:
         offset = 0.1 + 0.1 * np.random.default_rng([self.seed, 5]).standard_t(5, len(scale))
         error = self.noise * scale * (offset + 0.3 * rng.standard_t(5, logprob.shape))
         estimate = np.minimum(base + 0.8 * (logprob - base) - base * error, -1e-6)
+        estimate = np.where(np.isin([BASELINE, *self.conditions], self.blind), base, estimate)
         single = np.array([False] + [_grid(name) == "single" for name in self.conditions])
         skipped = single & (3 * np.abs(estimate - base) + 0.1 < np.abs(base - np.log(0.7 / 1.7)))
         exact = ~skipped | (rng.random(logprob.shape) < 0.02)

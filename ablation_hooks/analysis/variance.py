@@ -1,19 +1,11 @@
-"""Shares of the variance among heads, by a linear mixed model on replicate folds of the items.
-
-    effect ~ language + (1 | head) + (1 | head:group) + (1 | head:language) + (1 | head:fold) + (1 | head:fold:group)
-
-A fold has the same items in every language, so the last two terms take the noise that languages share, which would
-otherwise count as universal or as a group's. A language alone in its group has no group terms, and a head:language
-variance apart from the others', since it holds whatever its group would have had.
-"""
-
-import warnings
+"""Shares of the variance among heads: universal, of a group, of a language, and noise."""
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from ablation_hooks.analysis.groups import Groupings, group_codes, main_grouping
+from ablation_hooks.analysis.mixed_model import fit_mixed_model, term_designs
 from ablation_hooks.analysis.profiles import Profiles
 from ablation_hooks.analysis.reliability import Reliability
 from ablation_hooks.analysis.sections import Absent
@@ -45,7 +37,7 @@ def variance_table(reliability: Reliability, groupings: Groupings) -> pd.DataFra
     scale = _scale(total, noise, reliability.has_signal)
     table = _replicates(profiles, noise, scale)
 
-    designs = _designs(_FOLDS, codes)
+    designs = term_designs(_FOLDS, codes)
     variances = np.zeros(len(COMPONENTS))
     for term, variance in fit_mixed_model(table, codes).items():
         covered = 1.0 if term == "residual" else designs[term].any(axis=1).mean()
@@ -59,54 +51,6 @@ def variance_table(reliability: Reliability, groupings: Groupings) -> pd.DataFra
     columns = {"component": COMPONENTS, "variance": variances, "share": share, **ends, "at_boundary": boundary}
     result = pd.DataFrame(columns).assign(grouping=grouping)
     return result if grouping else result[result["component"] != "group"]
-
-
-def fit_mixed_model(table: np.ndarray, codes: np.ndarray) -> dict[str, float]:
-    """REML variances of the model above, for a table [head, fold, language] and each language's group."""
-    from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, VCSpec  # slow to load
-
-    heads, folds, languages = table.shape
-    size = table.std()
-    designs = _designs(folds, codes)
-    # Least squares on the covariances is close to REML in so balanced a table, which saves most of the iterations.
-    patterns = np.array([(z @ z.T).ravel() for z in designs.values()] + [np.eye(folds * languages).ravel()])
-    moments = np.linalg.lstsq(patterns.T, np.cov(table.reshape(heads, -1).T / size).ravel())[0]
-    start = np.maximum(moments[:-1] / max(moments[-1], 1e-6), 1e-3)
-
-    columns = [[[str(column) for column in range(z.shape[1])]] * heads for z in designs.values()]
-    model = MixedLM(
-        table.ravel() / size,
-        np.tile(np.eye(languages), (heads * folds, 1)),
-        groups=np.arange(heads).repeat(folds * languages),
-        exog_re=np.empty((table.size, 0)),
-        exog_vc=VCSpec(list(designs), columns, [[z] * heads for z in designs.values()]),
-    )
-    begin = MixedLMParams.from_components(fe_params=np.zeros(languages), cov_re=np.empty((0, 0)), vcomp=start)
-    # It warns of every variance near zero, which is a result here.
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            fit = model.fit(start_params=begin, method=["bfgs", "lbfgs"], gtol=1e-5)
-        except np.linalg.LinAlgError as error:
-            raise Absent("The mixed model is singular: some languages' effects are copies of each other.") from error
-    if not fit.converged:
-        raise Absent("The mixed model did not converge. Use more items.")
-    return dict(zip([*designs, "residual"], np.r_[fit.vcomp, fit.scale] * size**2, strict=True))
-
-
-def _designs(folds: int, codes: np.ndarray) -> dict[str, np.ndarray]:
-    """Each random term's indicator columns, for one head's rows: fold by fold, language by language."""
-    grouped = np.bincount(codes)[codes] > 1
-    groups = (codes[:, None] == np.unique(codes[grouped])).astype(float)
-    everyone, each, always = np.ones((len(codes), 1)), np.eye(len(codes)), np.ones((folds, 1))
-    designs = {
-        "head": np.kron(always, everyone),
-        "group": np.kron(always, groups),
-        "language": np.kron(always, each[:, grouped]),
-        "lone_language": np.kron(always, each[:, ~grouped]),
-        "fold": np.kron(np.eye(folds), everyone),
-        "fold_group": np.kron(np.eye(folds), groups),
-    }
-    return {term: z for term, z in designs.items() if z.shape[1]}
 
 
 def _scale(total: np.ndarray, noise: np.ndarray, has_signal: bool) -> np.ndarray:

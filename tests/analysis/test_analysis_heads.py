@@ -1,0 +1,97 @@
+"""Kinds of head, heads that only change the temperature, and the best head of a layer."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from analysis_tools import effects_of, heads, noisy, table_of
+from scipy import optimize, special
+
+from ablation_hooks import analyze
+from ablation_hooks.analysis.temperature import calibrated_logprob
+
+GROUPS = {"a": "x", "b": "x", "c": "y", "d": "y", "e": "z", "f": "w"}
+SIZES = dict(zip(GROUPS, (2.0, 1.8, 1.0, 0.9, 0.5, 0.4), strict=True))
+
+
+def test_planted_kinds_are_recovered_though_languages_differ_fivefold_in_size():
+    common = np.r_[-0.2, 0.15, -0.1, -0.3, 0.2, 0, 0, 0, 0, 0]
+    own = np.eye(10) * -0.3
+    profiles = {
+        name: size * (common + (GROUPS[name] == "y") * own[5] + (name == "a") * own[6] + (name == "e") * own[7])
+        for name, size in SIZES.items()
+    }
+    changes = noisy(profiles, items=300, noise=np.r_[[0.05] * 9, 2])
+    kinds = analyze(table_of(changes, heads(2, 5)), groups=GROUPS).kinds
+    assert list(zip(kinds["kind"], kinds["where"], strict=True)) == [
+        *[("universal", "")] * 5,
+        ("group-specific", "y"),
+        ("language-specific", "a"),
+        ("language-specific", "e"),
+        ("dispensable", ""),
+        ("undecided", ""),  # No difference between languages is seen, which does not make it universal.
+    ]
+    assert kinds.loc[5, ["there", "elsewhere"]].tolist() == pytest.approx([-0.3 * 1.1, 0], abs=0.02)
+
+
+def test_a_language_in_which_a_head_happens_to_flip_nothing_does_not_stand_out():
+    changes = {name: np.zeros((150, 4)) for name in GROUPS}
+    for index, name in enumerate("abcde"):
+        changes[name][5 * index : 5 * index + 5] = -1
+    for index, values in enumerate(changes.values()):
+        values[:, 1:] = 0
+        values[50 + 5 * index : 55 + 5 * index, 1:] = -1
+    kinds = analyze(table_of(changes, heads(1, 4), measure="accuracy"), measure="accuracy", groups=GROUPS).kinds
+    assert set(kinds["kind"]) == {"universal"}
+
+
+def test_the_fitted_temperature_equals_scipys():
+    rng = np.random.default_rng(0)
+    logits = rng.standard_normal((3, 200, 1)) + np.array([1.5, 0, 0])[:, None, None]
+    logits = logits * [1, 0.2, 6] + 0.1 * rng.standard_normal((3, 200, 3))
+    ours = calibrated_logprob((logits - logits[0]).astype(np.float32)).mean(axis=0)
+    for column, value in enumerate(ours):
+        best = optimize.minimize_scalar(
+            lambda scale, own=logits[..., column]: -special.log_softmax(scale * own, axis=0)[0].mean(), bounds=(0, 50)
+        )
+        assert value == pytest.approx(-best.fun, abs=1e-5)
+
+
+def test_a_head_that_only_scales_the_logits_is_flagged():
+    rng, frames, labels = np.random.default_rng(0), [], np.array(["no", "maybe", "yes"])
+    gold = np.arange(1500) % 3
+    for language, skill in {"a": 3.0, "b": 3.0, "c": 3.0, "weak": 0.4}.items():
+        signal, noise = skill * np.eye(3)[gold], 1.5 * rng.standard_normal((1500, 3))
+        ablated = {"baseline": signal + noise, "L0H0": 0.5 * (signal + noise)}
+        ablated |= {f"L0H{head}": signal + noise - head / 8 * np.eye(3)[gold] for head in range(1, 5)}
+        for condition, logits in ablated.items():
+            values = special.log_softmax(logits, axis=1)
+            rows = {"language": language, "item": range(1500), "condition": condition, "label": labels[gold]}
+            rows |= {"prediction": labels[values.argmax(axis=1)], "logprob": values[np.arange(1500), gold]}
+            frames.append(pd.DataFrame(rows | {f"logprob_{name}": values[:, k] for k, name in enumerate(labels)}))
+    analysis = analyze(pd.concat(frames))
+    effects = effects_of(analysis, "logprob")
+    assert effects.loc[[("a", "L0H0"), ("weak", "L0H0")], "direction"].tolist() == ["hurts", "helps"]
+    assert effects.loc["a", "temperature_only"].tolist() == [True, False, False, False, False]
+    assert effects.loc[("weak", "L0H0"), "temperature_only"]
+    scaler = analysis.kinds.iloc[0]
+    assert scaler["kind"].endswith("specific") and scaler["temperature_only"]
+
+
+def test_the_best_head_is_found_and_set_beside_the_empty_layer():
+    conditions = [*heads(2, 3, "L{}-only-H{}"), "L0", "L1"]
+    truth = np.array([-0.3, 0.0, -0.2, -0.4, -0.5, -0.1, -0.6, -0.7])
+    changes = noisy({"a": truth, "b": truth}, items=200, noise=0.03)
+    best = analyze(table_of(changes, conditions)).best_heads.query("measure == 'logprob' and language == 'a'")
+    assert best["head"].tolist() == best["same_items_head"].tolist() == [1, 2]
+    assert best["verdict"].tolist() == ["dispensable", "matters"]
+    assert best["held_out"].tolist() == pytest.approx([0, -0.1], abs=0.01)
+    assert best["same_items"].tolist() == pytest.approx(changes["a"].mean(axis=0)[[1, 5]])
+    assert best["no_heads"].tolist() == pytest.approx(changes["a"].mean(axis=0)[6:])
+
+
+def test_a_head_chosen_for_its_luck_is_scored_on_items_unseen_in_any_language():
+    luck = np.random.default_rng(0).standard_normal((20, 600)).repeat(3, axis=0)
+    best = analyze(table_of({"a": luck, "b": luck}, heads(50, 12, "L{}-only-H{}"), 3)).best_heads
+    best = best.query("measure == 'logprob' and language == 'all'")
+    assert best["same_items"].mean() > 0.3
+    assert abs(best["held_out"].mean()) < 0.1
