@@ -120,8 +120,10 @@ def coverage(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
             one, keys = replace(model, seed=seed), ["measure", "language", "condition"]
             truth = analyze(replace(one, items=30_000).examples(10**6)).effects.set_index(keys)["estimate"]
             for sample in range(min(samples, 50)):
-                effects = analyze(replace(one, items=items).examples(sample)).effects.join(truth, on=keys, rsuffix="_0")
-                rows.append(effects.assign(held=effects["estimate_0"].between(effects["low"], effects["high"])))
+                effects = analyze(replace(one, items=items).examples(sample)).effects.join(
+                    truth.rename("truth"), on=keys
+                )
+                rows.append(effects.assign(held=effects["truth"].between(effects["low"], effects["high"])))
         found = pd.concat(rows)
         scope = np.where(found["language"] == OVERALL, "pooled", "one language")
         table[items] = found.groupby(["measure", scope])["held"].mean()
@@ -262,12 +264,12 @@ def screen(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
         for sample in range(min(samples, 25)):
             examples = one.examples(sample, screened=True)[[*keys[1:], "item", "cluster", "score", "logprob", *AUDIT]]
             for name, table in (("widened", examples), ("taken for exact", examples.drop(columns=AUDIT))):
-                effects = analyze(table).effects.join(truth, on=keys, rsuffix="_0")
+                effects = analyze(table).effects.join(truth.rename("truth"), on=keys)
                 found = {
                     "intervals": name,
                     "head": np.where(effects["condition"] == "L0H0", "blind", "others"),
                     "scope": np.where(effects["language"] == OVERALL, "pooled", "one language"),
-                    "covered": effects["estimate_0"].between(effects["low"], effects["high"]),
+                    "covered": effects["truth"].between(effects["low"], effects["high"]),
                     "width": effects["high"] - effects["low"],
                 }
                 rows.append(effects[["measure"]].assign(**found))
