@@ -108,12 +108,12 @@ class Dots:
 Chart = Heatmap | Dots
 
 
-def scale_for(title: str, values: np.ndarray, factor: float = 1, *, signed: bool = True) -> Scale:
+def scale_for(title: str, values: np.ndarray, factor: float = 1, *, signed: bool = True, at_least: float = 0) -> Scale:
     """It reaches the largest value, unless a few outliers would leave every other cell white."""
     sizes = np.abs(values[np.isfinite(values)]) * factor
     if not sizes.any():
-        return Scale(title, 1.0, factor, signed)
-    limit = float(min(sizes.max(), 1.5 * np.quantile(sizes[sizes > 0], 0.99)))
+        return Scale(title, at_least * factor or 1.0, factor, signed)
+    limit = max(float(min(sizes.max(), 1.5 * np.quantile(sizes[sizes > 0], 0.99))), at_least * factor)
     return Scale(title, limit, factor, signed, clipped=bool(sizes.max() > limit))
 
 

@@ -102,7 +102,10 @@ def test_a_language_too_noisy_to_test_is_named_among_the_findings():
     rows = Simulation(("de", "en", "es", "fr"), 150, 3, 8, ("single",), universal=0.03).examples()
     noise = Simulation(("de", "en", "es", "fr"), 150, 3, 8, ("single",), universal=0).examples()
     rows[rows["language"] == "fr"] = noise[noise["language"] == "fr"]
-    findings = full_document(analyze(rows)).findings
+    report = rendered(rows)
+    findings = report.numbers["findings"]
+    assert "is noise. Left out: fr." in report.text and "Left out: fr." in report.tables["variance"]
+    assert "Left out" not in report.tables["agreement"]
     assert re.search(r"variance in the single grid: fr, because its noise ceiling is near zero", " ".join(findings))
 
 

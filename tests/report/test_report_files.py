@@ -1,5 +1,6 @@
 """report.json, the tables and the figures hold the analysis's numbers, and say when they are approximate."""
 
+import re
 import shutil
 import subprocess
 
@@ -109,6 +110,11 @@ def test_the_figures_that_a_paper_needs_are_there(exact_report):
     names = ["baselines", "effects-single-logprob", "effects-single-accuracy", "effects-all-but-one-macro_f1"]
     names += ["agreement-single-disjoint", "variance", "best-heads-accuracy", "kinds-single"]
     assert {f"figures/{name}.pdf" for name in names} <= set(exact_report.numbers["files"])
+
+
+def test_a_table_that_travels_alone_names_the_language_at_chance(exact_report):
+    for name in ("agreement", "agreement-statistics", "variance", "kind-counts"):
+        assert re.search(r"Left out: [^.]*\bth\b", exact_report.read(f"tables/{name}.tex")), name
 
 
 def test_a_comparison_keeps_each_runs_numbers_apart(comparison_report, exact_report, exact_run, screened_run):

@@ -11,10 +11,11 @@ from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Heatmap, Scale, heatmap_of, scale_for
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Row, Section, Table
 from ablation_hooks.report.sweep.measures import NOUN, headline_grid, measure_of
-from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, one_grid_in_terminal, records, where
+from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, one_grid_in_terminal, records, where, without
 from ablation_hooks.report.wording import CORRELATION, Unit, known, listed
 
 _HUNDREDTHS = Unit(0, 100)
+_STRONG = 0.6  # A weaker correlation never gets the darkest colour.
 _PAIR_COLUMNS = {
     "spearman_disjoint": "Spearman ρ, disjoint items",
     "ceiling": "Noise ceiling",
@@ -72,7 +73,8 @@ def section(analysis: Analysis) -> Section:
     blocks = absences(analysis, "agreement", "agreement")
     if len(analysis.agreement):
         measure, grid = measure_of(analysis), headline_grid(analysis)
-        note = f"Mean Spearman ρ over pairs of languages, on the {measure.change}. {READING}"
+        note = f"Mean Spearman ρ over pairs of languages, on the {measure.change}."
+        note += f"{without(analysis, 'agreement')} {READING}"
         rows = analysis.agreement.assign(measure=measure.name)
         shown = [columns.text("Grid", "grid"), *AGREEMENT_COLUMNS]
         blocks.append(Table("agreement", "Agreement beside its noise ceiling", note, rows, shown))
@@ -98,9 +100,8 @@ def _statistic_table(analysis: Analysis) -> Table:
         columns.number("Chance", "chance", CORRELATION),
     ]
     rows = analysis.agreement_statistics.assign(measure=measure.name)
-    return Table(
-        "agreement-statistics", "Other statistics of agreement", f"On the {measure.change}.", rows, shown, keys=2
-    )
+    note = f"On the {measure.change}.{without(analysis, 'agreement')}"
+    return Table("agreement-statistics", "Other statistics of agreement", note, rows, shown, keys=2)
 
 
 def _pair_table(analysis: Analysis) -> Table:
@@ -124,7 +125,7 @@ def _terminal_matrix(analysis: Analysis, grid: str) -> list[Block]:
         return []
     order = list(dict.fromkeys(rows["language_a"]))
     values = {(row["language_a"], row["language_b"]): row["spearman_disjoint"] for row in records(rows)}
-    scale = scale_for("", rows["spearman_disjoint"].to_numpy(float))
+    scale = scale_for("", rows["spearman_disjoint"].to_numpy(float), at_least=_STRONG)
 
     def column(other: str) -> Column:
         return Column(
@@ -158,7 +159,8 @@ def _explorer(analysis: Analysis) -> Explorer:
             values = shown[keys].to_numpy(float)
             if np.isnan(values).all():
                 continue
-            scale = scale_for("Ratio × 100" if name == "ratio" else "Correlation × 100", values.ravel(), 100)
+            what, reach = ("Ratio", 1) if name == "ratio" else ("Correlation", _STRONG)
+            scale = scale_for(f"{what} × 100", values.ravel(), 100, at_least=reach)
             axis = Axis("", list(dict.fromkeys(rows["language_a"])))
             panels = [replace(_matrix(shown, axis, key, scale), outline_diagonal=name == "disjoint") for key in keys]
             key = f"{measure.title}, {grid} grid; languages in clustered order. {readings[name]}"

@@ -77,7 +77,5 @@ def stamps(analysis: Analysis) -> list[str]:
     if analysis.audit:
         sentences.append("Screened run: log-probabilities are approximate.")
         if analysis.audit.warning:
-            sentences.append(
-                f"The audit cannot rule out that {rate(analysis.audit.upper_bound)} of predictions are wrong."
-            )
+            sentences.append(f"The screen's miss rate may be as high as {rate(analysis.audit.upper_bound)}.")
     return sentences

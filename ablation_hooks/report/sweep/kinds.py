@@ -9,7 +9,7 @@ from ablation_hooks.report.charts import Legend, heatmap_of
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Row, Section, Table
 from ablation_hooks.report.sweep.effect_maps import HEAD_GRIDS, head_axes, head_place
 from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, headline_grid, measure_of
-from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, where
+from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, where, without
 from ablation_hooks.report.wording import COUNT, counted, equation, listed
 
 # A letter as well as a colour, for a page printed in grey.
@@ -72,6 +72,7 @@ def _count_table(analysis: Analysis, grids: list[str]) -> Table:
     note = (
         f"By the {measure.change}. Dispensable: {measure.within_margin} in every language compared. Universal: of one "
         "sign whichever group or language is set aside, even if small enough to be dispensable with languages pooled."
+        f"{without(analysis, 'kinds')}"
     )
     return Table(
         "kind-counts", "How many of each kind", note, pd.DataFrame(rows), [columns.text("Grid", "grid"), *shown]
@@ -117,7 +118,7 @@ def _figure(analysis: Analysis, grid: str) -> Figure:
     }
     legend = Legend({f"{kind} ({letter})" if letter else kind: color for kind, (letter, color) in _KINDS.items()})
     grouping = f" A group is a {rows['grouping'].iloc[0]}." if rows["grouping"].iloc[0] else ""
-    key = f"By the {measure.change} with {ABLATED[grid]}, at q < {ALPHA}.{grouping}"
+    key = f"By the {measure.change} with {ABLATED[grid]}, at q < {ALPHA}.{grouping}{without(analysis, 'kinds', grid)}"
     return Figure(f"kinds-{grid}", "The kind of each head", "", [heatmap_of("", *head_axes(rows), cells, legend)], key)
 
 

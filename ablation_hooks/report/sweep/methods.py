@@ -58,7 +58,8 @@ def _design(analysis: Analysis) -> Iterator[str]:
         if length := heading.option(analysis, "max_length"):
             yield f"Inputs were cut to at most {length} tokens."
         if precision := analysis.manifest.get("precision"):
-            yield f"The model ran in {listed(precision.split('+'))}."
+            again = ", and in fp32 again where two labels were close" * (precision != "fp32")
+            yield f"The model ran in {listed(precision.split('+'))}{again}."
     if analysis.grids:
         yield f"We ablated, in turn, {listed(_GRIDS[grid] for grid in analysis.grids)}."
     if (hook := heading.option(analysis, "hook")) and len(analysis.effects):
@@ -83,12 +84,12 @@ def _effects(analysis: Analysis) -> Iterator[str]:
     if analysis.effects.empty:
         return
     judged = [measure_of(analysis, name) for name in analysis.measures if name in analysis.settings.margins]
-    margins = listed(f"{measure.within_margin} of {measure.noun}" for measure in judged)
+    margins = listed(f"{measure.within_margin} for {measure.noun}" for measure in judged)
     yield (
         "An effect is the ablated minus the baseline score, paired by item. We controlled the false discovery rate "
         "with the Benjamini-Hochberg procedure, within each grid and measure, and for pooled effects apart. An effect "
-        f"is dispensable if its 90% interval lies {margins}; otherwise it matters if q < {ALPHA}, and is undecided if "
-        "not."
+        f"is dispensable if its 90% interval lies inside its measure's margin ({margins}); otherwise it matters if "
+        f"q < {ALPHA}, and is undecided if not."
     )
 
 
@@ -114,9 +115,10 @@ def _across_languages(analysis: Analysis) -> Iterator[str]:
             "sphericity-corrected p and that of a wild bootstrap of clusters."
         )
     if len(analysis.variance):
+        group = "group, " * bool((analysis.variance["component"] == "group").any())
         yield (
             "Shares of variance come from a linear mixed model (REML) on replicate folds of the items, with language "
-            "fixed; head and its interactions with group, language and fold random; and each language scaled to a "
+            f"fixed; head and its interactions with {group}language and fold random; and each language scaled to a "
             "common size of effect."
         )
     if len(analysis.kinds):

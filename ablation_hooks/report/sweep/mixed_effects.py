@@ -5,7 +5,7 @@ from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Column, Figure, Row, Section, Table
 from ablation_hooks.report.sweep.measures import NOUN, headline_grid, measure_of
-from ablation_hooks.report.sweep.parts import absences, one_grid_in_terminal, records, where
+from ablation_hooks.report.sweep.parts import absences, one_grid_in_terminal, records, where, without
 from ablation_hooks.report.wording import COUNT, SHARE, Unit, listed
 
 _COMPONENTS = {"universal": "universal", "group": "group-specific", "language": "language-specific", "noise": "noise"}
@@ -17,7 +17,8 @@ def findings(analysis: Analysis) -> list[str]:
         f"{SHARE.in_words(row['share'], row['low'], row['high'])} is {_component(row)}"
         for row in records(analysis.variance, grid=grid)
     ]
-    return [f"Of the variance among the {NOUN[grid]}s' effects in a language, {listed(shares)}."] if shares else []
+    sentence = f"Of the variance among the {NOUN[grid]}s' effects in a language, {listed(shares)}."
+    return [sentence + without(analysis, "variance", grid)] if shares else []
 
 
 def section(analysis: Analysis) -> Section:
@@ -49,7 +50,8 @@ def _variance_table(analysis: Analysis) -> Table:
     ]
     if analysis.variance["at_boundary"].any():
         shown.append(Column("", lambda row: "estimated as zero" if row["at_boundary"] else "", numeric=False))
-    note = f"Of the variance among one language's measured effects on {measure.noun}, by a linear mixed model."
+    note = f"Of the variance in one language's measured {measure.change}, by a linear mixed model."
+    note += without(analysis, "variance")
     return Table("variance", "Shares of variance", note, analysis.variance.assign(measure=measure.name), shown, keys=2)
 
 
@@ -62,11 +64,10 @@ def _figure(analysis: Analysis) -> Figure:
         rows = where(table, grid=grid)
         grouping = f", by {rows['grouping'].iloc[0]}" if rows["grouping"].iloc[0] else ""
         rows = rows.set_index("component").reindex(components).assign(label=labels)
-        series.append(series_of(f"{grid}{grouping}", rows, "label", "share", Unit(1, 100)))
+        series.append(series_of(f"{grid} grid{grouping}", rows, "label", "share", Unit(1, 100)))
     chart = Dots(series[0].name if len(series) == 1 else "", Axis("", labels), "Share of variance (%)", series)
-    return Figure(
-        "variance", "Shares of variance", "", [chart], f"{measure_of(analysis).title}. Lines are 95% intervals."
-    )
+    key = f"{measure_of(analysis).title}. Lines are 95% intervals.{without(analysis, 'variance')}"
+    return Figure("variance", "Shares of variance", "", [chart], key)
 
 
 def _anova_table(analysis: Analysis) -> Table:

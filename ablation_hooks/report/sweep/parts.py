@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.sections import Sections
 from ablation_hooks.report.document import Block, Medium, Paragraph, Row, Table
 from ablation_hooks.report.wording import listed
@@ -40,6 +41,23 @@ def absences(result: Sections, table: str, what: str, grid: str | None = None) -
 def _part_name(part: dict[str, str]) -> str:
     forms = {"run": "for {}", "run_a": "for {}", "run_b": "and {}", "grouping": "by {}", "grid": "in the {} grid"}
     return " ".join(form.format(part[key]) for key, form in forms.items() if part.get(key))
+
+
+def without(analysis: Analysis, table: str, grid: str | None = None) -> str:
+    """A sentence on the languages that a table's numbers lack, with a space before it; empty if there are none."""
+    rows = analysis.left_out if grid is None else where(analysis.left_out, grid=grid)
+    grids: dict[str, list[str]] = {}
+    for name, own in rows.groupby("grid", sort=False):
+        names = [row["language"] for row in records(own) if _is_left_out_of(row["sections"], table)]
+        if names:
+            grids.setdefault(listed(names), []).append(str(name))
+    everywhere = grid is not None or list(grids.values()) == [analysis.grids]
+    parts = [names if everywhere else f"{names} ({', '.join(own)})" for names, own in grids.items()]
+    return f" Left out: {'; '.join(parts)}." if parts else ""
+
+
+def _is_left_out_of(sections: str, table: str) -> bool:
+    return sections == "all comparisons" or table in sections.partition(" by ")[0]
 
 
 def one_grid_in_terminal(table: Table, grid: str) -> list[Block]:
