@@ -6,7 +6,7 @@ An ablated copy stays close to the baseline, whose product is known in fp32. So 
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ablation_hooks.engine.packing import Shapes, joined, unpack
 
 _TINY = 1e-30
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class Anchor(NamedTuple):
@@ -30,6 +31,8 @@ class Product:
         self.bias = joined([module.bias.detach() for module in modules])
 
     def exact(self, tokens: Tensor) -> Tensor:
+        if tokens.device.type == "cpu" and _HAS_ONEDNN:
+            return _OneDnnLinear.apply(tokens, self.weight, self.bias)
         return F.linear(tokens, self.weight, self.bias)
 
     def near(self, tokens: Tensor, anchors: Sequence[Anchor], shapes: Shapes, precision: str) -> Tensor:
@@ -58,6 +61,19 @@ class Product:
         weight = self.weight.clone()
         steps = _rounded_in_place(weight)
         return weight.to(torch.int8), steps[:, 0]
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """torch hands fp32 products to MKL, which runs at half of oneDNN's rate on AMD's CPUs. The weight is a constant."""
+
+    @staticmethod
+    def forward(context: Any, tokens: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return torch.ops.mkldnn._linear_pointwise(tokens, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _OneDnnLinear.apply(gradient, context.weight.T, None), None, None
 
 
 def _rounded_in_place(rows: Tensor) -> Tensor:
