@@ -76,11 +76,11 @@ class ForkPasses:
         outputs = Outputs.computed(baseline.clone())
         if estimates:
             index, example, layer, head = torch.tensor(singles).T
-            logits, might_flip = (each.cpu()[example, layer, head] for each in estimates)
-            shape = tuple(estimates.might_flip.shape[1:])
+            logits, doubtful = (each.cpu()[example, layer, head] for each in estimates)
+            shape = tuple(estimates.doubtful.shape[1:])
             audit = torch.stack([screen.audited(each, intervention.seed, shape) for each in examples])
             # A fork in the last layer costs one position.
-            certain = might_flip | (layer == shape[0] - 1)
+            certain = doubtful | (layer == shape[0] - 1)
             outputs.logits[index] = outputs.estimates[index] = logits
             outputs.exact[index] = certain | audit[example, layer, head]
             outputs.inclusion_probability[index] = torch.where(certain, 1.0, screen.AUDIT_RATE)

@@ -15,21 +15,22 @@ from ablation_hooks.hooks.heads import Layer
 AUDIT_RATE = 0.02
 
 # Fitted on XNLI validation with mBERT; docs/speed.md has the method.
-_ALLOWANCE, _POWER, _FLOOR = 1.3, 1.15, 0.005
+_ALLOWANCE, _POWER, _FLOOR, _LARGE = 1.2, 1.15, 0.005, 0.6
 
 
 class Estimates(NamedTuple):
     """Both are `[example, layer, head, ...]`."""
 
     logits: Tensor
-    might_flip: Tensor
+    doubtful: Tensor
 
 
 def estimate(trace: Trace) -> Estimates:
     """One backward pass for each label but the predicted one gives every head's effect on the margin to that label.
 
     An estimate is a sum over tokens. Where large terms cancel, the sum is small but the error is not, so the allowance
-    for error grows with the terms' sizes.
+    for error grows with the terms' sizes. Very large terms make a pair doubtful whatever its margin: their error
+    would blur the mean log-probabilities.
     """
     ranked, labels = trace.logits.sort(dim=1, descending=True)
     layers, examples = range(len(trace.z)), range(len(trace.examples))
@@ -48,10 +49,10 @@ def estimate(trace: Trace) -> Estimates:
     shift, size = torch.stack(shifts, dim=3), torch.stack(sizes, dim=3)
     ranked = ranked.detach()[:, None, None]
     margin = ranked[..., :1] - ranked[..., 1:]
-    # Written so that a NaN counts as a possible flip, and is computed.
-    might_flip = ~(shift + _ALLOWANCE * size**_POWER + _FLOOR < margin).all(dim=3)
+    # Written so that a NaN counts as doubtful, and is computed.
+    doubtful = ~((shift + _ALLOWANCE * size**_POWER + _FLOOR < margin) & (size < _LARGE)).all(dim=3)
     shifted = ranked + torch.nn.functional.pad(shift, (1, 0))
-    return Estimates(shifted.gather(3, labels.argsort(dim=1)[:, None, None].expand_as(shifted)), might_flip)
+    return Estimates(shifted.gather(3, labels.argsort(dim=1)[:, None, None].expand_as(shifted)), doubtful)
 
 
 def audited(example: Example, seed: int, shape: tuple[int, ...]) -> Tensor:
