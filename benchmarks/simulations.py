@@ -17,6 +17,7 @@ from ablation_hooks import analyze
 from ablation_hooks.analysis.families import permutation_test
 from ablation_hooks.analysis.groups import group_codes
 from ablation_hooks.analysis.intervals import Totals, flip_interval
+from ablation_hooks.analysis.reading import USUAL
 from ablation_hooks.analysis.reliability import unit_ranks
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.scores import Block, Scores
@@ -116,18 +117,20 @@ def coverage(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
     for items in (30, 150, 501):
         rows = []
         for seed in range(max(samples // 50, 1)):
-            # Only the log-probability has a formula; a sample of 30,000 items stands in for the others' truth.
+            # Only the log-probability has a formula; a sample of 20,000 items stands in for the others' truth.
             one, keys = replace(model, seed=seed), ["measure", "language", "condition"]
-            truth = analyze(replace(one, items=30_000).examples(10**6)).effects.set_index(keys)["estimate"]
+            truth = _effects(replace(one, items=20_000), 10**6).set_index(keys)["estimate"]
             for sample in range(min(samples, 50)):
-                effects = analyze(replace(one, items=items).examples(sample)).effects.join(
-                    truth.rename("truth"), on=keys
-                )
+                effects = _effects(replace(one, items=items), sample).join(truth.rename("truth"), on=keys)
                 rows.append(effects.assign(held=effects["truth"].between(effects["low"], effects["high"])))
         found = pd.concat(rows)
         scope = np.where(found["language"] == OVERALL, "pooled", "one language")
         table[items] = found.groupby(["measure", scope])["held"].mean()
     return pd.DataFrame(table)
+
+
+def _effects(model: Simulation, sample: int) -> pd.DataFrame:
+    return analyze(model.examples(sample)[[*USUAL, "cluster"]]).effects
 
 
 def rare_flips(samples: int) -> pd.DataFrame:
@@ -284,15 +287,15 @@ STUDIES: dict[Callable[[int], pd.Series | pd.DataFrame], int] = {
     precise: 400,
     power: 100,
     anova: 250,
-    coverage: 200,
+    coverage: 100,
     rare_flips: 20_000,
     agreement: 300,
     variance: 100,
     kinds: 100,
-    discoveries: 150,
+    discoveries: 100,
     best_heads: 50,
     forecast: 30,
-    screen: 75,
+    screen: 50,
 }
 """Each study, with its number of samples."""
 

@@ -4,7 +4,8 @@
 
 A fold has the same items in every language, so the last two terms take the noise that languages share, which would
 otherwise count as universal or as a group's. A language alone in its group has no group terms, and a head:language
-variance apart from the others', since it holds whatever its group would have had.
+variance apart from the others', since it holds whatever its group would have had. Its residual variance is apart
+too, or the noisier kind of language would seem to have heads of its own.
 """
 
 import warnings
@@ -24,9 +25,14 @@ def fit_mixed_model(table: np.ndarray, codes: np.ndarray) -> dict[str, float]:
     size = table.std()
     table, designs = table / size, term_designs(table.shape[1], codes)
     try:
-        *start, residual = _scoring(table, list(designs.values()))
-        # MixedLM stalls as a variance nears zero, so it gets only the terms that are inside their bounds.
-        inside = {term: value / residual for term, value in zip(designs, start, strict=True) if value > _NEGLIGIBLE}
+        # The residual is that of the quieter kind of language, and the other kind has a term for its excess.
+        for quieter, noisier in (("grouped_noise", "lone_noise"), ("lone_noise", "grouped_noise")):
+            terms = {term: z for term, z in designs.items() if term != quieter}
+            *start, residual = _scoring(table, list(terms.values()))
+            # MixedLM stalls as a variance nears zero, so it gets only the terms that are inside their bounds.
+            inside = {term: value / residual for term, value in zip(terms, start, strict=True) if value > _NEGLIGIBLE}
+            if noisier in inside or noisier not in designs:
+                break
         fitted = _fit(table, designs, inside) if inside else {"residual": residual}
     except np.linalg.LinAlgError as error:
         raise Absent(_COPIES) from error
@@ -46,6 +52,9 @@ def term_designs(folds: int, codes: np.ndarray) -> dict[str, np.ndarray]:
         "fold": np.kron(np.eye(folds), everyone),
         "fold_group": np.kron(np.eye(folds), groups),
     }
+    if grouped.any() and not grouped.all():
+        designs["grouped_noise"] = np.kron(np.eye(folds), each[:, grouped])
+        designs["lone_noise"] = np.kron(np.eye(folds), each[:, ~grouped])
     return {term: z for term, z in designs.items() if z.shape[1]}
 
 

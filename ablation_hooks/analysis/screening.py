@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, softmax
 
 from ablation_hooks.analysis.intervals import Interval
 from ablation_hooks.analysis.measures import changes
@@ -20,7 +20,8 @@ from ablation_hooks.analysis.sections import Absent
 from ablation_hooks.analysis.settings import FROM_LOGPROB
 
 FEWEST_AUDITS = 30
-_SHRINK_AT_MOST = 2.0  # standard errors, so that a head whose estimates fail outright is not pulled back to the rest
+_FAILING_HEADS = 0.02  # the share of heads expected to have estimates that fail outright, and so a bias like no other
+_BETWEEN_LANGUAGES = 1 / 3  # how much such a head's bias differs between languages, as effects do
 
 
 class Bias(NamedTuple):
@@ -44,6 +45,7 @@ def screen_bias(blocks: Sequence[Block], measure: str) -> Bias:
 
     # A head whose estimates are all near zero may have saturated, so its errors are not assumed to be.
     size += 0.25 * size[estimated > 0].mean() + 1e-12 if (estimated > 0).any() else 1.0
+    size *= _excess((yy / size**2).sum(axis=0), audits.sum(axis=0))
     x, y, level, xx, xy, yy = x / size, y / size, level / size, xx / size**2, xy / size**2, yy / size**2
     total = audits.sum()
     inverse = np.linalg.pinv(np.array([[total, x.sum()], [x.sum(), xx.sum()]]))
@@ -64,8 +66,8 @@ def screen_bias(blocks: Sequence[Block], measure: str) -> Bias:
     precision = audits / (within + audits * of_cell)
     evidence = precision.sum(axis=0)
     head_mean = (precision * own).sum(axis=0) / np.maximum(evidence, 1e-300)
-    head, head_variance = _shrunk(head_mean, evidence, of_head)
-    cell, cell_variance = _shrunk(own - head, audits / within, of_cell)
+    head, head_variance = _head_effects(head_mean, evidence, of_head, of_head + 4 * variance)
+    cell, cell_variance = _shrunk(own - head, audits / within, of_cell + (_BETWEEN_LANGUAGES * head) ** 2)
     shift = weight * size * (offset + slope * level + head + cell)
 
     line = inverse[0, 0] + 2 * inverse[0, 1] * level + inverse[1, 1] * level**2
@@ -129,9 +131,30 @@ def _covariance(products: np.ndarray, pairs: np.ndarray, variance: float) -> flo
     return float(min(max(products.sum() / pairs.sum(), 0) + error, variance))
 
 
-def _shrunk(mean: np.ndarray, precision: np.ndarray, prior: float) -> tuple[np.ndarray, np.ndarray]:
-    """A random effect's best guess and variance. Far from zero, the guess stays near the data."""
+def _excess(squares: np.ndarray, audits: np.ndarray) -> np.ndarray:
+    """By how much each head's errors exceed the usual ones, or 1. Such a head is measured in larger units.
+
+    Else it would be held to the others' small errors, and they to its large ones.
+    """
+    excess = np.ones(len(squares))
+    for _ in range(5):
+        usual = (squares / excess**2).sum() / audits.sum()
+        excess = np.sqrt(squares / np.maximum(audits, 1) / max(2 * usual, 1e-300)).clip(1)
+    return excess
+
+
+def _head_effects(mean: np.ndarray, precision: np.ndarray, usual: float, failing: float) -> np.ndarray:
+    """Best guesses and variances, where a head's effect has one of two prior variances."""
+    prior = np.array([[usual], [failing]])
+    guess, variance = _shrunk(mean, precision, prior)
+    spread = 1 + prior * precision
+    fit = np.log([[1 - _FAILING_HEADS], [_FAILING_HEADS]]) - (np.log(spread) + mean**2 * precision / spread) / 2
+    belief = softmax(fit, axis=0)
+    best = (belief * guess).sum(axis=0)
+    return np.array([best, (belief * (variance + (guess - best) ** 2)).sum(axis=0)])
+
+
+def _shrunk(mean: np.ndarray, precision: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A normal random effect's best guess and variance."""
     kept = prior * precision / (1 + prior * precision)
-    error = 1 / np.sqrt(np.maximum(precision, 1e-300))
-    guess = np.clip(kept * mean, mean - _SHRINK_AT_MOST * error, mean + _SHRINK_AT_MOST * error)
-    return guess, prior * (1 - kept) + (guess - kept * mean) ** 2
+    return kept * mean, prior * (1 - kept)

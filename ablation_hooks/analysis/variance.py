@@ -11,7 +11,7 @@ from ablation_hooks.analysis.reliability import Reliability
 from ablation_hooks.analysis.sections import Absent
 
 COMPONENTS = ("universal", "group", "language", "noise")
-_COMPONENT_OF = {"head": 0, "group": 1, "language": 2, "lone_language": 2, "fold": 3, "fold_group": 3, "residual": 3}
+_COMPONENT_OF = {"head": "universal", "group": "group", "language": "language", "lone_language": "language"}
 _FOLDS = 3
 _FEWEST_CONDITIONS = 8
 _BOUNDARY = 1e-4
@@ -41,7 +41,8 @@ def variance_table(reliability: Reliability, groupings: Groupings) -> pd.DataFra
     variances = np.zeros(len(COMPONENTS))
     for term, variance in fit_mixed_model(table, codes).items():
         covered = 1.0 if term == "residual" else designs[term].any(axis=1).mean()
-        variances[_COMPONENT_OF[term]] += variance * covered / (_FOLDS if _COMPONENT_OF[term] == 3 else 1)
+        component = _COMPONENT_OF.get(term, "noise")
+        variances[COMPONENTS.index(component)] += variance * covered / (_FOLDS if component == "noise" else 1)
     share = variances / variances.sum()
     boundary = share < _BOUNDARY
     variances, share = np.where(boundary, 0, variances), np.where(boundary, 0, share) / share[~boundary].sum()

@@ -14,13 +14,12 @@ LME4 = Path(__file__).parent / "lme4"
 GROUPS = {"a": "x", "b": "x", "c": "y", "d": "y"}
 
 
-@pytest.mark.parametrize(("column", "zeros"), [("effect", False), ("universal_only", True)])
-def test_the_mixed_model_equals_lme4(column, zeros):
+@pytest.mark.parametrize(("column", "quieter"), [("effect", "grouped_noise"), ("universal_only", "lone_noise")])
+def test_the_mixed_model_equals_lme4(column, quieter):
     rows = pd.read_csv(LME4 / "table.csv").sort_values(["head", "fold", "language"])
     ours = fit_mixed_model(rows[column].to_numpy().reshape(24, 3, 6), rows["group"].to_numpy()[:6])
-    reference = pd.read_csv(LME4 / "variances.csv", index_col="term")[column]
-    assert ours == pytest.approx(reference.to_dict(), abs=1e-5)
-    assert (0 in ours.values()) == zeros
+    reference = pd.read_csv(LME4 / "variances.csv", index_col=["column", "term"])["variance"][column]
+    assert ours == pytest.approx(reference.to_dict() | {quieter: 0}, abs=1e-5)
 
 
 def shares(universal, group, language, groups=GROUPS):
