@@ -1,6 +1,7 @@
 """A table's columns as names, numbers and flags. A cell that is none of what it should be is named."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -31,7 +32,7 @@ def names(column: pd.Series, spell: Callable[[str], str] = str, *, fold: bool = 
     spelled: list[str] = []
     recoded = np.full(len(values) + 1, -1, np.int32)
     for index, value in enumerate(values):
-        text = str(value).strip()
+        text = unicodedata.normalize("NFC", str(value).strip())
         if text := spell(whole[1] if (whole := _WHOLE.fullmatch(text)) else text):
             recoded[index] = found.setdefault(text.casefold() if fold else text, len(found))
             if len(spelled) < len(found):

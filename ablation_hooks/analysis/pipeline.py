@@ -4,17 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict, Unpack, overload
 
-from ablation_hooks.analysis.blocks import ROUNDING
+from ablation_hooks.analysis.caveats import caveats
 from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.groups import GroupSource, groupings_of, read_groups
 from ablation_hooks.analysis.measures import available_measures
 from ablation_hooks.analysis.reading import Source, read_scores
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.analysis.scores import CUSTOM, Scores
-from ablation_hooks.analysis.screening import FEWEST_AUDITS
+from ablation_hooks.analysis.scores import Scores
 from ablation_hooks.analysis.settings import FROM_LOGPROB, MARGINS, MEASURES, Settings
 from ablation_hooks.hooks.errors import UserError, unknown
-from ablation_hooks.hooks.heads import GRIDS
 
 
 class _Options(TypedDict, total=False):
@@ -71,7 +69,7 @@ def analyze(
             name, copies = scores.name, 1
             while name in read:
                 name = f"{scores.name} {(copies := copies + 1)}"
-            read[name] = replace(scores, name=name), notes + _caveats(scores)
+            read[name] = replace(scores, name=name), [*notes, *caveats(scores)]
         if len(sources) > 1:
             replicates.append(list(read)[-len(sources) :])
 
@@ -100,33 +98,3 @@ def _margins(own: Mapping[str, float]) -> dict[str, float]:
         if not 0 < margin < (float("inf") if measure == "logprob" else 1):
             raise UserError(f"The margin of {measure} is {margin}. Give a positive number; one point is 0.01.")
     return MARGINS | dict(own)
-
-
-def _caveats(scores: Scores) -> list[str]:
-    notes = []
-    if scores.progress and scores.progress[0] < scores.progress[1]:
-        notes.append(f"The run is unfinished: {scores.progress[0]:,} of {scores.progress[1]:,} rows are done.")
-    logprobs = [block.logprob for block in scores.languages.values() if block.logprob is not None]
-    if positive := sum(int((values > ROUNDING).sum()) for values in logprobs):
-        notes.append(f"The `logprob` of {positive:,} rows is above 0, which no probability gives. It is used as it is.")
-    blocks = scores.languages.values()
-    if blank := sum(int((b.prediction[b.score == 0] < 0).sum()) for b in blocks if b.prediction is not None):
-        notes.append(f"The `prediction` of {blank:,} rows is empty. They count as wrong.")
-    if "macro_f1" not in available_measures(scores) and len(blocks) > 1:
-        notes.append("Without labels and predictions chance is unknown, so no language is left out for being near it.")
-    if scores.audit:
-        handling = (
-            "Their intervals are widened by the bias that the audit cannot rule out; agreement, families and variance "
-            "shares use the estimates as they are."
-            if scores.audit.audited >= FEWEST_AUDITS
-            else "The audit is too small to bound their error, so they have no intervals."
-        )
-        notes.append(f"The run was screened, so its log-probabilities and sensitivities are approximate. {handling}")
-        if scores.audit.missed and scores.audit.audited >= FEWEST_AUDITS:
-            notes.append("The intervals of accuracy and F1 allow for missed flips, such as the audit found.")
-        notes += [scores.audit.warning] if scores.audit.warning else []
-    if len(scores.columns(CUSTOM)) and not any(len(scores.columns(grid)) for grid in GRIDS):
-        notes.append(
-            "No condition is named like L3H10, L3-only-H10 or L3, so there is no grid to compare languages on."
-        )
-    return notes

@@ -120,6 +120,13 @@ def test_what_is_assumed_is_said(table):
         assert assumed in notes
 
 
+def test_a_label_that_is_spelled_unlike_its_prediction_is_named(table, clean):
+    respelled = table.assign(score=table["label"] == table["prediction"])
+    notes = " ".join(analyze(respelled.replace({"label": {"contradiction": "contradictory"}})).notes)
+    assert "'contradictory' is never predicted" in notes and "contradicts their `label`" in notes
+    assert "contradict" not in " ".join(clean.notes)
+
+
 def test_labels_that_are_all_na_are_no_labels(table):
     analysis = analyze(table.assign(score=table["label"] == table["prediction"], label="NA", prediction="NA"))
     assert "macro_f1" not in analysis.measures

@@ -1,0 +1,66 @@
+"""Sentences on what a reader of the results should doubt."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ablation_hooks.analysis.blocks import ROUNDING
+from ablation_hooks.analysis.measures import all_or_nothing
+from ablation_hooks.analysis.scores import CUSTOM, Scores
+from ablation_hooks.analysis.screening import FEWEST_AUDITS
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS
+from ablation_hooks.hooks.heads import GRIDS
+from ablation_hooks.runs.audit import Audit
+
+
+def caveats(scores: Scores) -> Iterator[str]:
+    if scores.progress and scores.progress[0] < scores.progress[1]:
+        yield f"The run is unfinished: {scores.progress[0]:,} of {scores.progress[1]:,} rows are done."
+    logprobs = [block.logprob for block in scores.languages.values() if block.logprob is not None]
+    if positive := sum(int((values > ROUNDING).sum()) for values in logprobs):
+        yield f"The `logprob` of {positive:,} rows is above 0, which no probability gives. It is used as it is."
+    yield from _of_labels(scores)
+    if scores.audit:
+        yield from _of_screen(scores.audit)
+    if len(scores.columns(CUSTOM)) and not any(len(scores.columns(grid)) for grid in GRIDS):
+        yield "No condition is named like L3H10, L3-only-H10 or L3, so there is no grid to compare languages on."
+
+
+def _of_labels(scores: Scores) -> Iterator[str]:
+    gold, predicted, blank, unlike = set(), set(), 0, 0
+    for block in scores.languages.values():
+        if block.label is None or block.prediction is None:
+            if len(scores.languages) > 1:
+                yield "Without labels and predictions chance is unknown, so no language is left out for being near it."
+            return
+        gold |= set(block.label.tolist())
+        predicted |= set(np.unique(block.prediction).tolist()) - {-1}
+        blank += int((block.prediction[block.score == 0] < 0).sum())
+        unlike += int((block.score == (block.prediction != block.label[:, None])).sum())
+    if blank:
+        yield f"The `prediction` of {blank:,} rows is empty. They count as wrong."
+    if gold - predicted and predicted - gold and scores.clusters >= FEWEST_CLUSTERS:
+        yield (
+            f"The label {scores.labels[min(gold - predicted)]!r} is never predicted, and the prediction "
+            f"{scores.labels[min(predicted - gold)]!r} is never a label. If they mean the same, spell both alike: "
+            "until then the results are wrong."
+        )
+    if unlike and all_or_nothing(scores):
+        yield (
+            f"The `score` of {unlike:,} rows contradicts their `label` and `prediction`. Accuracy follows the score; "
+            "F1 and chance follow the labels."
+        )
+
+
+def _of_screen(audit: Audit) -> Iterator[str]:
+    handling = (
+        "Their intervals are widened by the bias that the audit cannot rule out; agreement, families and variance "
+        "shares use the estimates as they are."
+        if audit.audited >= FEWEST_AUDITS
+        else "The audit is too small to bound their error, so they have no intervals."
+    )
+    yield f"The run was screened, so its log-probabilities and sensitivities are approximate. {handling}"
+    if audit.missed and audit.audited >= FEWEST_AUDITS:
+        yield "The intervals of accuracy and F1 allow for missed flips, such as the audit found."
+    if audit.warning:
+        yield audit.warning
