@@ -74,6 +74,12 @@ def test_three_items():
     assert "so optimistic" in report.text
 
 
+def test_a_held_out_half_too_small_for_an_answer_says_so(tmp_path):
+    write_run(Simulation(("en",), 24, 2, 4, ("all-but-one",)), tmp_path)
+    text = flowing(short_report(load_run(tmp_path)))
+    assert "the answer is undecided in 2" in text and "an answer needs 6 clusters of items in the held-out half" in text
+
+
 def test_an_unfinished_run(tmp_path):
     write_run(Simulation(("de", "en", "es", "fr"), 48, 2, 4, ("single",)), tmp_path)
     for language, kept in {"de": 3, "es": 1, "fr": 0}.items():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS
 from ablation_hooks.hooks.heads import condition_order
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
@@ -84,6 +85,9 @@ def _table(analysis: Analysis, measure: Measure) -> Table:
         f"half of the items and scored on the other; it is enough if the change is surely {measure.within_margin}, or "
         "a gain. Choosing and scoring on the same items is optimistic."
     )
+    (whole,) = records(analysis.baselines, language=overall(analysis))
+    if whole["clusters"] < 2 * FEWEST_CLUSTERS:
+        note += f" Whatever the interval, an answer needs {FEWEST_CLUSTERS} clusters of items in the held-out half."
     data = where(analysis.best_heads, measure=measure.name)
     return Table(
         f"best-heads-{measure.name}", f"The best single head per layer, by {measure.noun}", note, rows, shown, data
