@@ -1,0 +1,175 @@
+"""The `single` grid on real XNLI: each path's speed against the plain loop, and its errors against fp32.
+
+    python benchmarks/speed.py [--data DIR] [--model NAME] [--timed 12] [--scored 72]
+
+The errors come from three ordinary runs under --out, which resume. Time it on an idle machine.
+"""
+
+import argparse
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from matrix_rate import best_rate, ideal_seconds
+from plain_loops import loops, sorted_batches
+from rich.console import Console
+from rich.table import Table
+
+from ablation_hooks import Run, sweep
+from ablation_hooks.cli import process
+from ablation_hooks.engine.classifier import Classifier
+from ablation_hooks.engine.devices import default_device, fast_precision, unit_size
+from ablation_hooks.engine.examples import Intervention
+from ablation_hooks.engine.passes import checked_passes
+from ablation_hooks.engine.plan import planned_conditions, shuffled
+from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
+from ablation_hooks.hooks.heads import BASELINE
+from ablation_hooks.hooks.registry import find_hook
+from ablation_hooks.hooks.sites import layout_of
+
+PATHS: dict[str, dict[str, Any]] = {
+    "--dtype fp32": {"dtype": "fp32"},
+    "--dtype auto": {"dtype": "auto"},
+    "--mode screened": {"mode": "screened"},
+}
+BATCH_SIZES = (4, 8, 16, 32, 64)
+
+Cells = dict[str, dict[str, str]]
+"""By path and column."""
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def speeds(model_name: str, settings: Settings, console: Console) -> Cells:
+    """The paths take turns, unit by unit, so that a drifting machine slows all alike.
+
+    Every condition costs a loop the same, so it runs one for each unit, on all the examples. It is not charged for its
+    padding, which on a whole test set would be next to none.
+    """
+    device = default_device()
+    subject = Classifier(model_name, None, settings, device)
+    model, layout, size = subject.model, layout_of(subject.model), unit_size(device)
+    conditions, zero = planned_conditions(settings, layout), Intervention(find_hook("zero"), layout, {}, settings.seed)
+    units = []
+    for language, sample in subject.samples.items():
+        # Each language has items of its own here, for a wider range of lengths and margins.
+        items = shuffled(sample.clusters, "timing", language)[: settings.limit].tolist()
+        units += [subject.examples(language, items[start : start + size]) for start in range(0, len(items), size)]
+    examples = sorted((example for unit in units for example in unit), key=len)
+    fast = fast_precision(device, model.config.hidden_size)
+    paths = {
+        name: checked_passes(
+            model, examples[0], conditions, zero, options.get("dtype", "auto").replace("auto", fast), "mode" in options
+        )
+        for name, options in PATHS.items()
+    }
+    rivals = loops(model)
+
+    def looped(name: str, batch_size: int, condition: Any) -> tuple[float, Any]:
+        batches = sorted_batches(examples, batch_size, model)
+        seconds, logits = timed(partial(rivals[name], batches, condition))
+        unpadded = sum(map(len, examples)) / sum(batch["input_ids"].numel() for batch in batches)
+        return seconds * unpadded * len(conditions), logits
+
+    best = min(BATCH_SIZES, key=lambda batch_size: looped("Plain loop", batch_size, conditions[1])[0])
+    seconds: dict[str, float] = defaultdict(float)
+    shares: dict[str, float] = {}
+    for turn, unit in enumerate(units):
+        console.print(f"Timing unit {turn + 1} of {len(units)}.")
+        place = 1 + turn * (len(conditions) - 1) // len(units)
+        logits = {}
+        for name in rivals:
+            spent, logits[name] = looped(name, best, conditions[place])
+            seconds[name] += spent / len(units)
+            torch.testing.assert_close(logits[name], logits["Plain loop"], atol=1e-4, rtol=0)
+        expected = logits["Plain loop"][[[id(each) for each in examples].index(id(example)) for example in unit]]
+        for name, passes in paths.items():
+            work = partial(passes.outputs, unit, [conditions] * len(unit), zero)
+            ideal = ideal_seconds(work, device) if turn == 0 else 0.0  # Also warms the path up.
+            spent, outputs = timed(work)
+            seconds[name] += spent
+            shares.setdefault(name, ideal / spent)
+            if name == "--dtype fp32":
+                torch.testing.assert_close(outputs.logits[place :: len(conditions)], expected, atol=1e-4, rtol=0)
+    one_pass = ideal_seconds(partial(rivals["Plain loop"], sorted_batches(examples, 1, model), conditions[1]), device)
+    shares |= {name: one_pass * len(conditions) / seconds[name] for name in rivals}
+    rates = {"fp32": torch.float32, fast: {"bf16": torch.bfloat16, "int8": torch.int8}.get(fast, torch.float32)}
+    console.print(
+        f"{len(examples)} examples of {sum(map(len, examples)) / len(examples):.0f} tokens on average, on {device} "
+        f"with {torch.get_num_threads()} thread(s); the loops in batches of {best}. Matrix rates in GFLOP/s: "
+        + ", ".join(f"{name} {best_rate(dtype, device) / 1e9:.0f}" for name, dtype in rates.items())
+    )
+    return {
+        name: {
+            "Seconds an example": f"{spent / len(examples):.3g}",
+            "Against the loop": f"{seconds['Plain loop'] / spent:.2f}×",
+            "Share of the matrix rate": f"{shares[name]:.0%}",
+        }
+        for name, spent in seconds.items()
+    }
+
+
+def errors(runs: dict[str, Run], console: Console) -> Cells:
+    def rows(run: Run) -> pd.DataFrame:
+        return run.examples().astype({"language": str, "condition": str}).set_index(["language", "item", "condition"])
+
+    def profile(table: pd.DataFrame) -> pd.Series:
+        means = table["logprob"].astype(float).groupby("condition").mean()
+        return means.drop(BASELINE) - means[BASELINE]
+
+    truth, cells = rows(runs["--dtype fp32"]), {}
+    predictions = truth["prediction"].astype(str).unstack("condition")
+    flips = predictions.drop(columns=BASELINE).ne(predictions[BASELINE], axis=0)
+    console.print(f"{flips.size:,} (example, head) pairs, of which {flips.sum(axis=None):,} flip the prediction.")
+    for name, run in runs.items():
+        own = rows(run).loc[truth.index]
+        cells[name] = {
+            "Predictions unlike fp32's": f"{(own['prediction'] != truth['prediction']).sum():,}",
+            "ρ with fp32's profile": f"{profile(own).corr(profile(truth), method='spearman'):.4f}",
+        }
+        exact = own["exact"]
+        console.print(
+            f"{name}: {run.manifest['precision']}, {exact.mean():.1%} of the rows computed, their log-probabilities "
+            f"within {(own['logprob'] - truth['logprob'])[exact].abs().max():.2g} of fp32's."
+        )
+        if audit := run.audit():
+            console.print(f"{audit}, upper bound {audit.upper_bound:.2%}. {audit.warning or ''}")
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--data", help="XNLI's folder (default: from the hub)")
+    parser.add_argument("--languages", default="en,de,ru,sw,zh")
+    parser.add_argument("--timed", type=int, default=12, help="examples a language for the speeds; 0 skips them")
+    parser.add_argument("--scored", type=int, default=72, help="examples a language for the errors; 0 skips them")
+    parser.add_argument("--out", type=Path, default=Path("runs/speed"))
+    arguments, console = parser.parse_args(), Console(highlight=False)
+    process.set_up(None)
+    common = {"data": arguments.data, "languages": arguments.languages, "grid": "single"}
+    parts = []
+    if arguments.timed:
+        parts.append(speeds(arguments.model, Settings.of(common | {"limit": arguments.timed}), console))
+    if arguments.scored:
+        start = partial(sweep, arguments.model, progress=console, limit=arguments.scored, **common)
+        runs = {name: start(out=arguments.out / name.split()[1], **options) for name, options in PATHS.items()}
+        parts.append(errors(runs, console))
+    cells = pd.concat([pd.DataFrame.from_dict(part, orient="index") for part in parts], axis=1).fillna("")
+    table = Table("Path", *cells.columns)
+    for row in cells.itertuples():
+        table.add_row(*row)
+    console.print(table)
+
+
+if __name__ == "__main__":
+    main()
