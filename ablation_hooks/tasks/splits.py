@@ -43,7 +43,8 @@ def read_split(task: Task, split: str, language: str, files: Sequence[Path]) -> 
         raise UserError(f"{where} has no column {missing[0]!r}. It needs {', '.join([*task.texts, task.label])}.")
     labels = _labels(task, rows, where)
     texts = rows.select_columns(task.texts)
-    fingerprint, first_texts = digest(labels.tolist()), []
+    fingerprint = digest(labels.tolist())
+    first_texts: list[int] = []
     for batch in texts.iter(batch_size=1000):
         for offset, example in enumerate(zip(*batch.values(), strict=True)):
             if not all(isinstance(text, str) for text in example):
