@@ -1,0 +1,27 @@
+"""Folders as earlier releases wrote them. They are never written again: a new format gets a new folder beside them."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from ablation_hooks import analyze, load_run, sweep
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+def test_a_run_of_format_1_opens_whole():
+    run = load_run(FORMAT_1 / "run")
+    stored = pd.read_csv(FORMAT_1 / "run" / "summary.csv")
+    pd.testing.assert_frame_equal(run.summary()[stored.columns], stored, check_dtype=False)
+    assert len(run.examples()) == run.progress()[1] == 2 * 6 * 16
+    assert run.audit().estimated == (~run.examples()["exact"]).sum() > 0
+    assert set(analyze(run).baselines["language"]) == {"en", "de", "all"}
+
+
+def test_a_run_of_format_1_goes_on(tmp_path):
+    options = {"data": FORMAT_1 / "data", "grid": "single,layer", "hook": "mean"}
+    extended = sweep(FORMAT_1 / "model", out=shutil.copytree(FORMAT_1 / "run", tmp_path / "old"), **options)
+    fresh = sweep(FORMAT_1 / "model", out=tmp_path / "new", **options)
+    assert len(extended.examples()) == 2 * 9 * 16
+    pd.testing.assert_frame_equal(extended.summary(), fresh.summary(), atol=1e-5, rtol=0)
