@@ -20,20 +20,16 @@ def set_up(threads: int | None) -> None:
     if launched:
         threading.Thread(target=_end_with_launcher, args=[os.getppid()], daemon=True).start()
 
-    import datasets
     import torch
-    import transformers
+
+    from ablation_hooks.engine.quiet import silence_loading
 
     # Unless told otherwise, the launchers give each process one thread, however many cores lie idle.
     if threads is None and launched and os.environ.get("OMP_NUM_THREADS", "1") == "1":
         threads = max(1, _cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     if threads is not None:
         torch.set_num_threads(threads)
-    # We check what their notes on loading would say, such as missing weights, and refuse it in our own words.
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    datasets.logging.set_verbosity_error()
-    datasets.disable_progress_bars()
+    silence_loading()
     if not is_main():
         warnings.simplefilter("ignore")
 
