@@ -1,7 +1,7 @@
 """`sweep`: every example of a task under every condition, into a run folder."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
@@ -19,6 +19,7 @@ from ablation_hooks.engine.folder import default_folder, locked, opened, wanted_
 from ablation_hooks.engine.plan import Job, Plan, planned_conditions, shuffled
 from ablation_hooks.engine.processes import Processes
 from ablation_hooks.engine.progress import metering
+from ablation_hooks.engine.quiet import silence_loading
 from ablation_hooks.engine.references import References
 from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
 from ablation_hooks.engine.subject import Scorer, Subject
@@ -54,17 +55,28 @@ def sweep(
         warnings.warn(f"A plugin that this run does not use is broken: {problem}", stacklevel=2)
     # The caller's own modes would stop the screen's gradients, or change what fp32 means.
     with torch.inference_mode(False), torch.autocast(processes.device.type, enabled=False):
-        subject = Classifier(model, tokenizer, settings, processes.device)
+        with silence_loading():
+            subject = _kind_of_subject(settings)(model, tokenizer, settings, processes.device)
         with evaluating(subject.model):
             return _Sweep(
                 settings, subject, hook, processes, console if processes.is_main else Console(quiet=True)
             ).run()
 
 
+def _kind_of_subject(settings: Settings) -> Callable[..., Subject]:
+    if not settings.harness_tasks:
+        return Classifier
+    # Imported here, since the harness is an extra.
+    from ablation_hooks.harness.sweep.subject import MultipleChoice
+
+    return MultipleChoice
+
+
 class _Sweep:
     def __init__(self, settings: Settings, subject: Subject, hook: Hook, processes: Processes, console: Console):
         self._settings, self._subject, self._processes, self._console = settings, subject, processes, console
         self._device = unwrapped(subject.model).device
+        self._width = unwrapped(subject.model).config.get_text_config().hidden_size
         layout = layout_of(subject.model)
         self._conditions = planned_conditions(settings, layout)
         self._wanted = wanted_manifest(settings, subject, hook, layout, self._conditions)
@@ -94,8 +106,8 @@ class _Sweep:
         return load_run(self._folder)
 
     def _open(self) -> tuple[Manifest, bool]:
-        settings, width = self._settings, unwrapped(self._subject.model).config.hidden_size
-        precision = fast_precision(self._device, width) if settings.dtype == "auto" else settings.dtype
+        settings = self._settings
+        precision = fast_precision(self._device, self._width) if settings.dtype == "auto" else settings.dtype
         wanted = self._wanted | {"precision": precision, "unit_size": unit_size(self._device), "warnings": []}
         manifest, has_results = opened(self._folder, wanted)
         manifest["warnings"] = self._subject.doubts() or manifest["warnings"]
@@ -127,8 +139,7 @@ class _Sweep:
     def _scorer(self, manifest: Manifest, has_results: bool, language: str) -> Scorer:
         precision, used = self._settings.dtype, manifest["precision"].split("+") if has_results else []
         if precision == "auto":
-            width = unwrapped(self._subject.model).config.hidden_size
-            precision = "fp32" if used == ["fp32"] else fast_precision(self._device, width)
+            precision = "fp32" if used == ["fp32"] else fast_precision(self._device, self._width)
         intervention = self._references.intervention(language, self._device)
         scorer = self._subject.scorer(language, self._conditions, intervention, precision)
         if self._processes.is_main:

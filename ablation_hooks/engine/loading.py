@@ -1,6 +1,7 @@
 """Loading a classifier, or taking over the user's, in the one form that the sweep works on."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,10 @@ from ablation_hooks.hooks.errors import UserError, first_line
 from ablation_hooks.hooks.shipped import bundled_models
 from ablation_hooks.hooks.sites import evaluating, unwrapped
 
-_TRAIN_ONE = "Give --model a checkpoint or an adapter that was fine-tuned on the task."
+_TRAIN_ONE = (
+    "Give --model a checkpoint or an adapter that was fine-tuned on the task; "
+    "for a language model, --task lm-eval:NAME."
+)
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,18 @@ class Loaded:
 
 
 def load_classifier(name: str, tokenizer: Any, label_count: int, device: torch.device) -> Loaded:
+    def read(source: str, is_adapter: bool) -> Any:
+        return _with_adapter(name, source, label_count) if is_adapter else _checkpoint(name, source)
+
+    return load(name, tokenizer, device, read)
+
+
+def load(name: str, tokenizer: Any, device: torch.device, read: Callable[[str, bool], Any]) -> Loaded:
     """`name` is a checkpoint or a PEFT adapter: a folder, a hub name, or a bundled one."""
     source = name if Path(name).is_dir() else str(bundled_models().get(name, name))
     try:
         adapter = find_adapter_config_file(source) is not None
-        model = _with_adapter(name, source, label_count) if adapter else _checkpoint(name, source)
+        model = read(source, adapter)
         if tokenizer is None:
             own = not adapter or Path(source, "tokenizer_config.json").exists()
             tokenizer = AutoTokenizer.from_pretrained(source if own else unwrapped(model).name_or_path)
@@ -54,7 +65,6 @@ def load_classifier(name: str, tokenizer: Any, label_count: int, device: torch.d
 
 
 def adopt_classifier(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
-    """Works on a copy wherever the user's model would have to change."""
     inner = unwrapped(model)
     architecture_of(inner.config.model_type)
     if not isinstance(getattr(inner, "classifier", None), nn.Module) or "ForSequence" not in type(inner).__name__:
@@ -65,6 +75,13 @@ def adopt_classifier(model: nn.Module, tokenizer: Any, device: torch.device) -> 
     biases = [value for key, value in inner.classifier.named_parameters() if key.endswith("bias")]
     if type(inner).__name__ not in saved_as and not any(bias.any() for bias in biases):
         raise UserError(f"{name} has no trained classifier: it was saved as {saved_as[0]}. Fine-tune it on the task.")
+    return adopt(model, tokenizer, device)
+
+
+def adopt(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
+    """Works on a copy wherever the user's model would have to change."""
+    inner = unwrapped(model)
+    name = inner.name_or_path or type(inner).__name__
     if tokenizer is None:
         raise UserError("sweep() needs the model's tokenizer: call sweep(model, tokenizer, ...).")
     if device.type == inner.device.type == "cuda" and not torch.distributed.is_initialized():
@@ -112,8 +129,10 @@ def _ready(model: Any, tokenizer: Any, name: str, device: torch.device) -> Loade
     # From a folder without tokenizer files, transformers builds a tokenizer that knows no word.
     if vocabulary.keys() <= set(tokenizer.all_special_tokens):
         raise UserError(f"{name} has no tokenizer files. Save the model's tokenizer into the same folder.")
-    if max(vocabulary.values()) >= inner.config.vocab_size:
-        raise UserError(f"The tokenizer has more tokens than {name} ({inner.config.vocab_size}). Use the model's own.")
+    # Gemma's tokenizer has a special token for images that its text models lack.
+    size, special = inner.config.get_text_config().vocab_size, set(tokenizer.all_special_tokens)
+    if max(index for token, index in vocabulary.items() if token not in special) >= size:
+        raise UserError(f"The tokenizer has more tokens than {name} ({size}). Use the model's own.")
     probe = tokenizer("Ablate Élan, 头!", "İki ß.")
     fingerprints = {
         "weights": _weights_digest(model),
@@ -140,11 +159,13 @@ def _weights_digest(model: nn.Module) -> str:
 def _merged(model: Any, tokens: list[int]) -> Any:
     if not hasattr(model, "merge_and_unload"):
         raise UserError(f"{type(model).__name__} cannot be merged into one model. Pass the model itself, or LoRA.")
-    inputs = torch.tensor([tokens])
+    inputs = {"input_ids": torch.tensor([tokens])}
+    if unwrapped(model).config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = inputs["input_ids"]
     with evaluating(model):
-        before = model(input_ids=inputs).logits
+        before = model(**inputs).logits
         merged = model.merge_and_unload().eval()
-        after = merged(input_ids=inputs).logits
+        after = merged(**inputs).logits
     if not torch.allclose(before, after, atol=1e-3, rtol=1e-3):
         raise UserError("Merging the adapter changes the model's output. Enable it, or merge it yourself first.")
     return merged

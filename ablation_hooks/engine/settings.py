@@ -1,5 +1,6 @@
 """A sweep's options: the keywords of `sweep`, the flags of `ablate run`, and their help. Needs no torch."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral
@@ -12,6 +13,9 @@ from ablation_hooks.hooks.heads import GRIDS
 DEFAULT_MODEL = "mbert-nli-en"
 MODES = ("exact", "screened")
 DTYPES = ("auto", "fp32", "bf16")
+HARNESS = "lm-eval:"
+# The harness's tasks choose their own split, and its prompts are as long as the model allows.
+_HARNESS_DEFAULTS = {"split": "", "max_length": sys.maxsize}
 
 
 def _option(default: Any, metavar: str, help: str, **flag: Any) -> Any:
@@ -22,13 +26,15 @@ def _option(default: Any, metavar: str, help: str, **flag: Any) -> Any:
 class Settings:
     """A list may also be given as one string with commas."""
 
-    task: str = _option("xnli", "NAME", "the task (default: xnli)")
+    task: str = _option("xnli", "NAME", "the task (default: xnli), or lm-eval:NAME,... for the harness's tasks")
     data: str | None = _option(None, "PATH", "a folder in the layout of the task's data set (default: from the hub)")
-    split: str = _option("test", "NAME", "the split (default: test)")
+    split: str = _option("test", "NAME", "the split (default: test, or a harness task's own)")
     languages: Sequence[str] = _option((), "en,de", "language codes (default: all that the data has)")
     limit: int | None = _option(None, "N", "examples in each language, drawn by the seed (default: all)", type=int)
     seed: int = _option(0, "N", "of the sample, the audit and the hooks (default: 0)", type=int)
-    max_length: int = _option(128, "N", "tokens to which an example is cut (default: 128)", type=int)
+    max_length: int = _option(
+        128, "N", "tokens to which an example is cut (default: 128; on a harness task, the model's limit)", type=int
+    )
     label_order: Sequence[str] = _option((), "A,B,C", "the model's outputs, for a checkpoint without label names")
     grid: Sequence[str] = _option(
         (), "GRIDS", "any of single,all-but-one,layer, or none (default: all three, or none with --heads)"
@@ -43,6 +49,13 @@ class Settings:
         "auto", "auto|fp32|bf16", "auto takes the device's fast arithmetic, and fp32 again for close calls"
     )
     out: str | None = _option(None, "DIR", "the run's folder; the same command again resumes (default: under runs/)")
+    include_path: str | None = _option(None, "DIR", "lm-eval: a folder of your own task files")
+    num_fewshot: int | None = _option(None, "N", "lm-eval: solved examples in a prompt (default: the task's)", type=int)
+    metric: str | None = _option(None, "NAME", "lm-eval: acc, acc_norm, ... (default: the task's first)")
+
+    @property
+    def harness_tasks(self) -> list[str]:
+        return _names(self.task.removeprefix(HARNESS)) if self.task.startswith(HARNESS) else []
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Settings":
@@ -50,7 +63,8 @@ class Settings:
         for name in options:
             if name not in names:
                 raise unknown("option", name, names)
-        return cls(**{name: value for name, value in options.items() if value is not None})
+        given = {name: value for name, value in options.items() if value is not None}
+        return cls(**(_HARNESS_DEFAULTS | given if given.get("task", "").startswith(HARNESS) else given))
 
     def __post_init__(self) -> None:
         self.data, self.out = (None if path is None else fspath(path) for path in (self.data, self.out))
@@ -72,6 +86,22 @@ class Settings:
         self.seed = _whole("--seed", self.seed, 0)
         self.max_length = _whole("--max-length", self.max_length, 8)
         self.limit = None if self.limit is None else _whole("--limit", self.limit, 1)
+        self.include_path = None if self.include_path is None else fspath(self.include_path)
+        self.num_fewshot = None if self.num_fewshot is None else _whole("--num-fewshot", self.num_fewshot, 0)
+        self._refuse_misplaced()
+
+    def _refuse_misplaced(self) -> None:
+        if not self.task.startswith(HARNESS):
+            for name in ("include_path", "num_fewshot", "metric"):
+                if getattr(self, name) is not None:
+                    raise UserError(
+                        f"--{name.replace('_', '-')} is for the harness's tasks. Give --task {HARNESS}NAME."
+                    )
+        elif not self.harness_tasks:
+            raise UserError(f"--task {HARNESS} names no task. Write, for example, {HARNESS}xnli_en,xnli_de.")
+        elif self.label_order or self.mode != "exact":
+            flag = "--label-order" if self.label_order else "--mode screened"
+            raise UserError(f"{flag} is for classifiers, not for the harness's tasks. Leave it out.")
 
 
 def _names(value: str | Iterable[str]) -> list[str]:

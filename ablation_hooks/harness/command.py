@@ -24,7 +24,7 @@ class _WithOurTasks(lm_eval.tasks.TaskManager):
 
     def __init__(self, *args: Any, include_path: Any = None, **kwargs: Any) -> None:
         theirs = include_path if isinstance(include_path, list | tuple) else [include_path] if include_path else []
-        super().__init__(*args, include_path=[TASKS, *theirs], **kwargs)  # type: ignore[misc]
+        super().__init__(*args, include_path=[TASKS, *theirs], **kwargs)
 
 
 def run(words: Sequence[str]) -> None:

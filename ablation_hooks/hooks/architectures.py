@@ -44,13 +44,15 @@ class Architecture:
     name: str
     stacks: tuple[Stack, ...]
     parts: EncoderParts | None = None
+    branches: bool = False
+    """Whether a causal model can take choices with a common start as one tree, under our mask and positions."""
 
 
-def _one_stack(name: str, layers: str, projection: str, head_count: str = "num_attention_heads") -> Architecture:
-    return Architecture(name, (Stack(layers, projection, "input", head_count=head_count),))
+def _causal(name: str, layers: str, projection: str, head_count: str = "num_attention_heads") -> Architecture:
+    return Architecture(name, (Stack(layers, projection, "input", head_count=head_count),), branches=True)
 
 
-_LLAMA = _one_stack("Llama", "layers", "self_attn.o_proj")
+_LLAMA = _causal("Llama", "layers", "self_attn.o_proj")
 _T5 = (
     Stack("encoder.block", "layer.0.SelfAttention.o", "input", "enc", "num_heads"),
     Stack("decoder.block", "layer.0.SelfAttention.o", "input", "dec", "num_heads"),
@@ -98,8 +100,8 @@ ARCHITECTURES = {
             disentangled=True,
         ),
     ),
-    "modernbert": _one_stack("ModernBERT", "layers", "attn.Wo"),
-    "gpt2": _one_stack("GPT-2", "h", "attn.c_proj"),
+    "modernbert": Architecture("ModernBERT", (Stack("layers", "attn.Wo", "input"),)),
+    "gpt2": _causal("GPT-2", "h", "attn.c_proj"),
     "llama": _LLAMA,
     "mistral": replace(_LLAMA, name="Mistral"),
     "qwen2": replace(_LLAMA, name="Qwen2"),
@@ -107,12 +109,12 @@ ARCHITECTURES = {
     "gemma": replace(_LLAMA, name="Gemma"),
     "gemma2": replace(_LLAMA, name="Gemma 2"),
     "gemma3_text": replace(_LLAMA, name="Gemma 3"),
-    "gemma3": _one_stack(
+    "gemma3": _causal(
         "Gemma 3 with vision", "language_model.layers", "self_attn.o_proj", "text_config.num_attention_heads"
     ),
-    "gpt_neox": _one_stack("GPT-NeoX", "layers", "attention.dense"),
-    "bloom": _one_stack("BLOOM", "h", "self_attention.dense"),
-    "xglm": _one_stack("XGLM", "layers", "self_attn.out_proj"),
+    "gpt_neox": _causal("GPT-NeoX", "layers", "attention.dense"),
+    "bloom": _causal("BLOOM", "h", "self_attention.dense"),
+    "xglm": _causal("XGLM", "layers", "self_attn.out_proj"),
     "t5": Architecture("T5", _T5),
     "mt5": Architecture("mT5", _T5),
     "bart": Architecture("BART", _BART),
@@ -135,7 +137,7 @@ def register_architecture(
             raise unknown("architecture", like, ARCHITECTURES)
         row = Architecture(model_type, ARCHITECTURES[like].stacks)
     elif layers and projection and not like:
-        row = _one_stack(model_type, layers, projection)
+        row = Architecture(model_type, (Stack(layers, projection, "input"),))
     else:
         raise UserError('register_architecture takes either like="llama", or both layers= and projection=.')
     # An equal row is let pass, so that a plugin outlives the release that builds its architecture in.

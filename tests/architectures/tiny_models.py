@@ -52,6 +52,7 @@ ENCODERS = {"modernbert": {**_PLAIN, "intermediate_size": 48, "cls_token_id": 1,
 _OTHERS = {
     "opt": {**_PLAIN, "ffn_dim": 48, "word_embed_proj_dim": WIDTH},
     "granite": {**_PLAIN, "intermediate_size": 48, "logits_scaling": 4.0},
+    "olmo": {**_PLAIN, "intermediate_size": 48},
     "mbart": _BART,
 }
 

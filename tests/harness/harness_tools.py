@@ -1,13 +1,19 @@
 """Local tasks for the real harness, and its `hf` model as the oracle."""
 
 import json
+import warnings
 
 import lm_eval
+import numpy as np
+import pytest
 import yaml
 from architectures.tiny_models import tokenizer
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
+from scipy.special import log_softmax
 from tiny import demo_rows
+
+from ablation_hooks import sweep
 
 ACC = [{"metric": "acc"}]
 WORDS = ["Yes", "Also", "No"]
@@ -57,3 +63,27 @@ def evaluate(model, folder, tasks, metadata=None, **options):
 def responses(results, task):
     """For each document, the answer to each of its requests."""
     return [sample["filtered_resps"] for sample in sorted(results["samples"][task], key=lambda each: each["doc_id"])]
+
+
+def swept(model, folder, task, out, heads=(), **options):
+    """Any warning fails the test: a fork that falls back to the loop would give the right numbers too."""
+    options = {"dtype": "fp32", "grid": "none", "heads": list(heads)} | options
+    tolerated, encode = options.pop("tolerated", None), options.pop("tokenizer", None) or tokenizer()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        if tolerated:
+            warnings.filterwarnings("ignore", f".*{tolerated}")
+        return sweep(model, encode, task=f"lm-eval:{task}", include_path=folder, out=out, **options)
+
+
+def assert_equals_harness(run, condition, results, task, metric="acc", language=None, tolerance=2e-4):
+    """Item by item: the log-probability of every choice, and the score."""
+    rows = run.examples(language).query("condition == @condition")
+    samples = {sample["doc_id"]: sample for sample in results["samples"][task]}
+    assert len(rows)
+    for _, row in rows.iterrows():
+        sample, logprobs = samples[row["item"]], row.filter(like="logprob_").dropna().astype(float)
+        likelihoods = [likelihood for likelihood, _ in sample["filtered_resps"]]
+        assert len(likelihoods) == len(logprobs) * (2 if "acc_mutual_info" in sample else 1)
+        np.testing.assert_allclose(logprobs, log_softmax(likelihoods[: len(logprobs)]), atol=tolerance)
+        assert row["score"] == pytest.approx(float(sample[metric]), abs=tolerance)

@@ -158,7 +158,9 @@ def test_registering_keeps_the_harness_s_own_models():
     assert {"hf", "vllm", "ablated", "ablated-classifier"} <= set(python(source).stdout.split())
 
 
-@pytest.mark.parametrize("words", [["lm-eval", "--tasks", "xnli"]])
+@pytest.mark.parametrize(
+    "words", [["lm-eval", "--tasks", "xnli"], ["run", "--model", "gpt2", "--task", "lm-eval:xnli"]]
+)
 def test_without_the_extra_the_commands_say_what_to_install(words):
     ended = python(
         f"import sys; sys.modules['lm_eval'] = None\nfrom {main.__module__} import main\nexit(main({words}))"
