@@ -183,13 +183,13 @@ def true_shares(model: Simulation, languages: list[str]) -> pd.Series:
 def variance(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
     """Planted and estimated shares of the variance, and how often the interval holds the planted one or excludes 0."""
     table = {}
-    for name, changes in {
-        "no effects": {"universal": 0},
-        "universal": {},
-        "all three": {"branch": model.universal * 0.7, "language": model.universal / 2},
+    for name, truth in {
+        "no effects": replace(model, universal=0),
+        "universal": model,
+        "all three": replace(model, branch=model.universal * 0.7, language=model.universal / 2),
     }.items():
         rows = []
-        for one in models(model, samples, **changes):
+        for one in models(truth, samples):
             analysis = analysed(one)
             shares = analysis.variance.set_index("component")
             languages = [code for code in analysis.languages if code not in set(analysis.left_out["language"])]

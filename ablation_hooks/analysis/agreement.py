@@ -20,7 +20,7 @@ _STEP = 0.3
 
 def agreement_table(reliability: Reliability) -> pd.DataFrame:
     profiles = reliability.profiles
-    row = {
+    row: dict[str, float | np.ndarray] = {
         "languages": len(profiles.languages),
         "conditions": len(profiles.conditions),
         "items": int(np.median(profiles.sizes.sum(axis=0))),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from ablation_hooks.hooks.heads import condition_order
 from ablation_hooks.runs import audit
 from ablation_hooks.runs.run import GROUPINGS, Run, load_run
 
-Source = Run | pd.DataFrame | str | PathLike[str]
+Source: TypeAlias = Run | pd.DataFrame | str | PathLike[str]
 
 KEYS = ("language", "item", "condition")
 USUAL = (*KEYS, "label", "prediction", "logprob")
@@ -167,11 +168,12 @@ def _widened(block: Block, own: list[str], conditions: list[str]) -> Block:
     """The block with a column for every condition of the run."""
     if own == conditions:
         return block
-    columns, changes = pd.Index(conditions).get_indexer(own), {}
+    columns = pd.Index(conditions).get_indexer(own)
+    changes: dict[str, Any] = {}
     for field in fields(block):
         values = getattr(block, field.name)
         if values is not None and values.ndim == 2:
             empty = {"f": np.nan, "b": False, "i": -1}[values.dtype.kind]
             changes[field.name] = np.full((len(values), len(conditions)), empty, values.dtype)
             changes[field.name][:, columns] = values
-    return replace(block, **changes)  # type: ignore[arg-type]
+    return replace(block, **changes)
