@@ -73,8 +73,7 @@ class Fork:
             block: Any = place.block
             block.forward = partial(self._through_layer, layer.number, block.forward)
             for module in block.modules():
-                if type(module) is nn.Linear or type(module) is Conv1D:
-                    weight = module.weight.T if isinstance(module, Conv1D) else module.weight
+                if (weight := _weight_of(module)) is not None:
                     module.forward = partial(self._multiply, product_of(weight, module.bias))
 
     @torch.no_grad()
@@ -156,6 +155,13 @@ class Fork:
             # Copies, since a model may go on to change either in place.
             anchors[product] = Anchor(packed.clone(), output.clone())
         return output.unflatten(0, tokens.shape[:-1])
+
+
+def _weight_of(module: nn.Module) -> Tensor | None:
+    """`[output, input]`, of a plain linear layer. A subclass may compute something else."""
+    if type(module) is Conv1D:
+        return module.weight.T
+    return module.weight if type(module) is nn.Linear else None
 
 
 def _side_inputs(kwargs: dict[str, Any], trace: Trace, rows: int) -> dict[str, Any]:
