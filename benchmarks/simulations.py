@@ -133,6 +133,23 @@ def _effects(model: Simulation, sample: int) -> pd.DataFrame:
     return analyze(model.examples(sample)[[*USUAL, "cluster"]]).effects
 
 
+def baselines(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
+    """How often the 95% interval of a language's baseline holds the truth, by the number of items."""
+    model, table = replace(model, layers=1, heads=1, languages=FEW), {}
+    truth = _baselines(replace(model, items=60_000), 10**6)
+    for items in (30, 150, 501):
+        found = pd.concat([_baselines(replace(model, items=items), sample) for sample in range(samples)])
+        table[items] = {
+            measure: truth.loc[found.index, measure].between(found[f"{prefix}low"], found[f"{prefix}high"]).mean()
+            for measure, prefix in (("accuracy", ""), ("macro_f1", "macro_f1_"), ("logprob", "logprob_"))
+        }
+    return pd.DataFrame(table)
+
+
+def _baselines(model: Simulation, sample: int) -> pd.DataFrame:
+    return analyze(model.examples(sample)[[*USUAL, "cluster"]]).baselines.set_index("language").drop(OVERALL)
+
+
 def rare_flips(samples: int) -> pd.DataFrame:
     """Coverage of the interval for accuracy, by flip rates and items. `together`: a premise's items flip as one."""
     rng, table = np.random.default_rng(0), {}
@@ -288,6 +305,7 @@ STUDIES: dict[Callable[[int], pd.Series | pd.DataFrame], int] = {
     power: 100,
     anova: 250,
     coverage: 100,
+    baselines: 200,
     rare_flips: 20_000,
     agreement: 150,
     variance: 60,

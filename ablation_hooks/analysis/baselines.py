@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.analysis.intervals import Totals, bounded_interval, t_interval, wilson_interval
+from ablation_hooks.analysis.intervals import Totals, bounded_interval, log_interval, wilson_interval
 from ablation_hooks.analysis.measures import MacroF1, all_or_nothing, available_measures
 from ablation_hooks.analysis.scores import Block, Scores
 from ablation_hooks.analysis.settings import OVERALL
@@ -32,13 +32,13 @@ def _row(blocks: list[Block], scores: Scores, measures: list[str], binary: bool)
     if "macro_f1" in measures:
         pooled = MacroF1(blocks)
         f1 = totals([pooled.values(block) for block in blocks])
-        ends = bounded_interval(f1, lowest=0)
-        row |= {"macro_f1": f1.mean[0], "macro_f1_low": ends.low[0], "macro_f1_high": ends.high[0]}
+        low, high = wilson_interval(f1)
+        row |= {"macro_f1": f1.mean[0], "macro_f1_low": low[0], "macro_f1_high": high[0]}
         row["chance"] = _chance(blocks, len(scores.labels))
     if "logprob" in measures:
         logprob = totals([block.logprob for block in blocks])
-        ends = t_interval(logprob.mean, logprob.error, logprob.df)
-        row |= {"logprob": logprob.mean[0], "logprob_low": ends.low[0], "logprob_high": np.minimum(ends.high[0], 0)}
+        loss = log_interval(-logprob.mean, logprob.error, logprob.df)
+        row |= {"logprob": logprob.mean[0], "logprob_low": -loss.high[0], "logprob_high": -loss.low[0]}
     return row | {"at_chance": bool(row["low"] <= row["chance"])}
 
 

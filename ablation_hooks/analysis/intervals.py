@@ -97,7 +97,7 @@ def t_interval(mean: np.ndarray, error: np.ndarray, df: np.ndarray) -> Interval:
 
 
 def log_interval(mean: np.ndarray, error: np.ndarray, df: np.ndarray) -> Interval:
-    """For a mean of absolute values, which is skewed and cannot be negative. Zero is no hypothesis, so no p."""
+    """For a mean of losses or absolute values, which is skewed and cannot be negative. Zero is no hypothesis, so no p."""
     relative = t_interval(np.zeros_like(mean), np.minimum(error / np.maximum(mean, 1e-12), 1), df)
     low, high, inner_low, inner_high = (mean * np.exp(end) for end in relative[:4])
     return Interval(low, high, inner_low, inner_high, np.full_like(mean, np.nan))
@@ -138,7 +138,10 @@ def bounded_interval(totals: Totals, lowest: float = -1.0) -> Interval:
 
 
 def wilson_interval(totals: Totals) -> tuple[np.ndarray, np.ndarray]:
-    share, n = totals.mean, totals.effective_n
+    """For a proportion, or for F1, whose rows count for less by as much as they vary more than 0s and 1s would."""
+    share = totals.mean.clip(0, 1)
+    variance = totals.squares / np.maximum(totals.n, 1) - share**2
+    n = totals.effective_n / np.maximum(variance / np.maximum(share * (1 - share), 1e-12), 1)
     z = np.where(totals.clusters > 1, special.stdtrit(np.nan_to_num(totals.df, nan=1), 0.975), special.ndtri(0.975))
     centre, reach = share + z**2 / (2 * n), z * np.sqrt(share * (1 - share) / n + z**2 / (4 * n**2))
     low, high = np.array([centre - reach, centre + reach]) / (1 + z**2 / n)

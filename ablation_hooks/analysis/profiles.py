@@ -111,9 +111,11 @@ def language_profiles(
             left_out[language] = "no ablation changes its score"
     if len(blocks) - len(left_out) < 2:
         reasons = {why: [name for name in left_out if left_out[name] == why] for why in left_out.values()}
-        listed = "; ".join(f"{', '.join(names)}: {why}" for why, names in reasons.items())
+        listed = "; ".join(
+            f"{', '.join(names)}, {'each ' * (len(names) > 1)}because {why}" for why, names in reasons.items()
+        )
         cure = " Use more items, or --include-chance." if set(at_chance) & set(left_out) else ""
-        raise Absent(f"Fewer than two languages can be compared ({listed}).{cure}")
+        raise Absent(f"Fewer than two languages remain. Left out: {listed}.{cure}")
     kept = {language: block for language, block in blocks.items() if language not in left_out}
     return aligned(kept, scores.names(columns), scores.parallel, settings)
 

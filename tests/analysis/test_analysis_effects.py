@@ -150,7 +150,8 @@ def test_baselines_equal_direct_computation(examples, analysis):
         assert ours.accuracy == pytest.approx((rows["label"] == rows["prediction"]).mean())
         assert ours.macro_f1 == pytest.approx(f1_score(rows["label"], rows["prediction"], average="macro"))
         fit = clustered_mean(rows["logprob"], rows["cluster"])
-        assert [ours.logprob_low, ours.logprob_high] == pytest.approx(fit.conf_int()[0])
+        relative = np.log(np.array([ours.logprob_low, ours.logprob_high]) / ours.logprob)
+        assert ours.logprob * (1 + relative) == pytest.approx(fit.conf_int()[0])
 
 
 def test_the_baseline_interval_of_independent_items_is_wilsons():
@@ -159,6 +160,17 @@ def test_the_baseline_interval_of_independent_items_is_wilsons():
     )
     ours = analyze(table, measure="accuracy").baselines.iloc[0]
     assert [ours["low"], ours["high"]] == pytest.approx(proportion_confint(990, 1000, method="wilson"), abs=1e-4)
+
+
+@pytest.mark.parametrize("labels", [(1, 1, 1), (10, 3, 1)])
+def test_the_interval_of_baseline_f1_is_as_wide_as_a_bootstraps(labels):
+    rng = np.random.default_rng(0)
+    label = rng.choice(3, 600, p=np.array(labels) / sum(labels))
+    prediction = np.where(rng.random(600) < 0.6, label, rng.integers(3, size=600))
+    table = pd.DataFrame({"item": range(600), "label": label, "prediction": prediction})
+    ours = analyze(table.assign(language="en", condition="baseline"), measure="accuracy").baselines.iloc[0]
+    drawn = [f1_score(label[rows], prediction[rows], average="macro") for rows in rng.integers(600, size=(400, 600))]
+    assert [ours["macro_f1_low"], ours["macro_f1_high"]] == pytest.approx(np.quantile(drawn, [0.025, 0.975]), abs=0.01)
 
 
 def test_a_language_at_chance_is_flagged_and_left_out_unless_asked_for():

@@ -59,8 +59,8 @@ def section(analysis: Analysis) -> Section:
         series.append(series_of("Chance", rows, "language", "chance", PERCENT, None))
     note = "In percent, with no head ablated."
     if rows["at_chance"].any():
-        shown.append(Column("", lambda row: "at chance" if row["at_chance"] else "", numeric=False))
-        note += " At chance: the interval reaches the accuracy of the same predictions dealt at random."
+        shown.append(Column("", lambda row: "may be at chance" if row["at_chance"] else "", numeric=False))
+        note += " May be at chance: the interval reaches the accuracy of the same predictions dealt at random."
     table = Table("baselines", "Baseline", note, rows, shown, analysis.baselines)
     return Section("baseline", "Baseline", [table, _figure(rows, series)])
 
