@@ -97,7 +97,7 @@ def t_interval(mean: np.ndarray, error: np.ndarray, df: np.ndarray) -> Interval:
 
 
 def log_interval(mean: np.ndarray, error: np.ndarray, df: np.ndarray) -> Interval:
-    """For a mean of losses or absolute values, which is skewed and cannot be negative. Zero is no hypothesis, so no p."""
+    """For a mean loss or size, which is skewed and cannot be negative. Zero is no hypothesis, so no p."""
     relative = t_interval(np.zeros_like(mean), np.minimum(error / np.maximum(mean, 1e-12), 1), df)
     low, high, inner_low, inner_high = (mean * np.exp(end) for end in relative[:4])
     return Interval(low, high, inner_low, inner_high, np.full_like(mean, np.nan))
