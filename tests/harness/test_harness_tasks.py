@@ -133,12 +133,17 @@ def test_a_task_s_own_scoring_function(model, tmp_path):
 def test_a_task_that_shuffles_gets_the_harness_s_seed_and_the_caller_keeps_its_own(model, tmp_path):
     (tmp_path / "own.py").write_text(FUNCTIONS)
     task = write_task(tmp_path, "mixed", extra="doc_to_text: !function own.shuffled", doc_to_choice=["a", "b c", "d"])
-    draws = set()
-    for seed in (5, 6):
-        random.seed(seed)
-        swept(model, tmp_path, task, tmp_path / f"run-{seed}")
-        draws.add(random.random())
-    assert len(draws) == 2
+    random.seed(5)
+    state = random.getstate()
+    run = swept(
+        model,
+        tmp_path,
+        write_group(tmp_path, "both", [write_task(tmp_path, "plain", **QUESTION), task]),
+        tmp_path / "run",
+        tolerated="stands for a language",
+    )
+    assert random.getstate() == state
+    assert_equals_harness(run, "baseline", evaluate(hf(model), tmp_path, ["both"]), task, language=task)
     assert_equals_surgery(model, tmp_path, task)
 
 

@@ -58,7 +58,7 @@ def _translated_as(task: Any) -> set[str]:
     # XNLI's and PAWS-X's training splits are no translations row by row that anyone vouches for.
     if split_of(task) == "train":
         return set()
-    return {stem(task.task_name), PurePath(str(task.config.dataset_path)).name} & _TRANSLATED
+    return {stem(task.config.task), PurePath(str(task.config.dataset_path)).name} & _TRANSLATED
 
 
 def are_translations(tasks: Sequence[Any]) -> bool:

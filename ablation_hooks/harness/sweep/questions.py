@@ -29,7 +29,7 @@ def shared_metrics(tasks: Iterable[Any], asked: str | None) -> list[str]:
         shared = usable if shared is None else [name for name in shared if name in usable]
         if not shared:
             raise UserError(
-                f"{task.task_name} has no accuracy{' in common with the other tasks' if usable else ''}, and a sweep "
+                f"{task.config.task} has no accuracy{' in common with the other tasks' if usable else ''}, and a sweep "
                 "needs a score for each document. Add `acc` to its metric_list, in a YAML file that includes it."
             )
     if asked and asked not in (shared or []):
@@ -92,7 +92,7 @@ class Question:
         score = self.task.process_results(self.instances[0].doc, results).get(self.metric)
         if not isinstance(score, Real | np.bool_) or not 0 <= float(score) <= 1 + 1e-9:
             raise UserError(
-                f"{self.task.task_name} gives {score!r} as {self.metric} on item {self.instances[0].doc_id}, and a "
+                f"{self.task.config.task} gives {score!r} as {self.metric} on item {self.instances[0].doc_id}, and a "
                 "sweep needs a number from 0 to 1. Choose another --metric, or use `ablate lm-eval`."
             )
         return min(float(score), 1.0)
@@ -110,7 +110,7 @@ def questions_of(task: Any, metric: str) -> list[Question]:
         gold = [choices.index(each) if each in choices else each for each in _listed(target)]
         if not gold or not all(isinstance(each, int) and 0 <= each < len(choices) for each in gold):
             raise UserError(
-                f"Item {item} of {task.task_name} has the answer {target!r}, which is none of its {len(choices)} "
+                f"Item {item} of {task.config.task} has the answer {target!r}, which is none of its {len(choices)} "
                 "choices. Choose a labelled --split, or drop such rows in the task's process_docs."
             )
         questions.append(Question(task, metric, instances, choices, sorted(set(map(int, gold)))))

@@ -37,7 +37,7 @@ def selected_tasks(settings: Settings) -> dict[str, Any]:
     for name in names:
         _refuse_unknown(name, manager.all_tasks)
     # Where the members are known beforehand, only the chosen languages' data is read.
-    members = _members(names, manager.task_index)
+    members = _members(names, manager.task_index) if settings.languages else None
     keys = _chosen(members, settings.languages) if members else None
     tasks = _load(manager, list(keys or names), settings)
     keys = keys or _chosen(list(tasks), settings.languages)
@@ -112,13 +112,15 @@ def _chosen(names: Sequence[str], languages: Sequence[str]) -> dict[str, str]:
 
 def _load(manager: TaskManager, names: list[str], settings: Settings) -> dict[str, Any]:
     # A group hands its other keys down to its members, which is the harness's way to override a task's YAML.
-    overrides = {"dataset_path": settings.data, "test_split": settings.split}
-    group = {"group": _ALL, "task": names} | {key: value for key, value in overrides.items() if value}
-    manager.task_index[_ALL] = Entry(_ALL, Kind.GROUP, yaml_path=None, cfg=group)
+    # Only where needed: loading a group draws from the global generator, which moves a shuffling task's draws.
+    given = {"dataset_path": settings.data, "test_split": settings.split}
+    if overrides := {key: value for key, value in given.items() if value}:
+        group = {"group": _ALL, "task": names} | overrides
+        manager.task_index[_ALL], names = Entry(_ALL, Kind.GROUP, yaml_path=None, cfg=group), [_ALL]
     if settings.data and not Path(settings.data).is_dir():
         raise UserError(f"The data folder {settings.data} does not exist. Give --data a copy of the task's data set.")
     try:
-        return manager.load([_ALL])["tasks"]
+        return manager.load(names)["tasks"]
     except Exception as error:
         missing = "it finds no split or column " if isinstance(error, KeyError) else ""
         raise UserError(

@@ -80,23 +80,25 @@ class MultipleChoice:
         task, questions = self._tasks[key], self._questions[key]
         gold = [question.gold for question in questions]
         prompts = [digest(*(instance.args for instance in question.instances)) for question in questions]
-        groups = languages.LANGUAGES.get(key, {"name": task.task_name})
+        groups = languages.LANGUAGES.get(key, {"name": task.config.task})
         return Sample(groups, languages.clusters(task, len(questions)), digest(prompts, gold), digest(gold))
 
     def _doubts(self) -> Iterator[str]:
         tasks, (metric, *others) = list(self._tasks.values()), self._metrics
         if others and not self._settings.metric:
             yield f"Accuracy here is the harness's {metric}. For {' or '.join(others)}, give --metric."
-        if own := [task.task_name for task in tasks if scores_itself(task)]:
+        if own := [task.config.task for task in tasks if scores_itself(task)]:
             yield (
                 f"{own[0]} computes {metric} by a function of its own. The score is that function's, but predictions "
                 "and log-probabilities take the likeliest choice and doc_to_target at their word."
             )
-        if self._settings.num_fewshot and (fixed := [task.task_name for task in tasks if not task.config.num_fewshot]):
+        if self._settings.num_fewshot and (
+            fixed := [task.config.task for task in tasks if not task.config.num_fewshot]
+        ):
             yield f"{fixed[0]} fixes num_fewshot at 0, so it ignores --num-fewshot, as it does in the harness."
         if len(tasks) > 1 and self._tasks.keys() - languages.LANGUAGES.keys():
             yield "Not every task stands for a language of its own; the report's languages are then tasks."
-        elif len({languages.stem(task.task_name) for task in tasks}) > 1:
+        elif len({languages.stem(task.config.task) for task in tasks}) > 1:
             yield "The languages come from different tasks, so a difference between two may be one between tasks."
         if languages.are_translations(tasks) and len({sample.alignment for sample in self.samples.values()}) > 1:
             yield "The languages' gold answers differ row by row, so their items are not treated as parallel."
