@@ -79,7 +79,7 @@ COLUMNS: dict[str, dict[str, str]] = {
         "same_items": "on all shared items (may be missing)",
         "disjoint_items": "between halves (may be missing)",
         "ceiling": "a language with itself, between halves (may be missing)",
-        "chance": "the value expected of unrelated profiles",
+        "chance": "the value expected on disjoint items if no head had any effect",
         "top": "for top_overlap, how many conditions count as the top; else 0",
     },
     "pairs": {

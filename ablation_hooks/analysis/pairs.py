@@ -61,12 +61,25 @@ def statistic_table(reliability: Reliability) -> pd.DataFrame:
     for name, features in (statistics | {"top_overlap": top_heads}).items():
         whole, matrix = features(profiles.means), _disjoint(reliability, features)
         same = float(mean_of_pairs(whole @ whole.T)) if profiles.parallel else np.nan
-        chance, size = (top / length, top) if name == "top_overlap" else (0.0, 0)
+        chance, size = (_chance_overlap(reliability, features), top) if name == "top_overlap" else (0.0, 0)
         rows.append((name, same, float(mean_of_pairs(matrix)), diagonal(matrix).mean(), chance, size))
     # W is a linear function of the mean Spearman, which is how it extends to disjoint items.
     disjoint, ceiling = ((1 + (count - 1) * np.array(rows[0][2:4])) / count).clip(0, 1)
     rows.append(("kendall_w", _concordance(reliability), disjoint, ceiling, 1 / count, 0))
     return pd.DataFrame(rows, columns=["statistic", "same_items", "disjoint_items", "ceiling", "chance", "top"])
+
+
+def _chance_overlap(reliability: Reliability, top_heads: Features) -> float:
+    """The overlap on disjoint items if no head had any effect.
+
+    It exceeds the top's share of the heads, since noisy heads reach the top more often. The difference between two
+    halves is noise alone, and that of another split is unrelated to it.
+    """
+    noise = reliability.halves[:, 0] - reliability.halves[:, 1]
+    if reliability.profiles.measure == "sensitivity":  # It measures a head's noise, so by chance all heads tie.
+        noise = np.zeros_like(noise)
+    tops = top_heads(noise)
+    return float(mean_of_pairs(across_halves(np.stack([tops[:-1], tops[1:]], axis=1))).mean())
 
 
 def _pair_signs(values: np.ndarray) -> np.ndarray:

@@ -68,9 +68,17 @@ def test_top_overlap_counts_the_most_harmful_heads():
     second = first[[0, 1, 2, 39, *range(4, 39), 3]]
     analysis = analyze(table_of(noisy({"a": first, "b": second}, noise=0.01), HEADS))
     row = analysis.agreement_statistics.set_index("statistic").loc["top_overlap"]
-    assert list(row[["top", "same_items", "disjoint_items", "ceiling", "chance"]]) == pytest.approx(
-        [4, 0.75, 0.75, 1, 0.1]
-    )
+    assert list(row[["top", "same_items", "disjoint_items", "ceiling"]]) == pytest.approx([4, 0.75, 0.75, 1])
+
+
+@pytest.mark.parametrize(("noisy_heads", "chance"), [(200, 0.1), (60, 1 / 3)])
+def test_noisy_heads_overlap_by_chance(noisy_heads, chance):
+    """The top 20 are drawn at random from the noisy heads."""
+    noise = np.random.default_rng(0).standard_normal((3, 90, 200)) * np.where(np.arange(200) < noisy_heads, 1, 1e-3)
+    table = table_of(dict(zip("abc", noise, strict=True)), heads(10, 20))
+    row = analyze(table).agreement_statistics.set_index("statistic").loc["top_overlap"]
+    assert row["chance"] == pytest.approx(chance, abs=0.02)
+    assert row["disjoint_items"] == pytest.approx(chance, abs=0.06)
 
 
 def test_shared_noise_is_agreement_on_the_same_items_only():

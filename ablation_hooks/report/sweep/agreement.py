@@ -30,6 +30,7 @@ _STATISTICS = {
     "within_layers": "Spearman ρ within layers",
     "kendall_w": "Kendall's W",
 }
+_CHANCE = "Chance: on disjoint items, if no head had any effect; noisy heads reach the top more often than others."
 READING = (
     "Disjoint items: one half of the items against the other half. The ceiling is a profile against itself, likewise. "
     "The ratio divides by the geometric mean of each pair's ceilings, and is withheld where they are near zero. "
@@ -100,7 +101,7 @@ def _statistic_table(analysis: Analysis) -> Table:
         columns.number("Chance", "chance", CORRELATION),
     ]
     rows = analysis.agreement_statistics.assign(measure=measure.name)
-    note = f"On the {measure.change}.{without(analysis, 'agreement')}"
+    note = f"On the {measure.change}.{without(analysis, 'agreement')} {_CHANCE}"
     return Table("agreement-statistics", "Other statistics of agreement", note, rows, shown, keys=2)
 
 
@@ -147,7 +148,7 @@ def _explorer(analysis: Analysis) -> Explorer:
         "same items": ("same-items", ["spearman_same", "kendall_same"]),
     }
     readings = {
-        "disjoint": "The outlined diagonal holds each language's own ceiling. Grey: a ceiling near zero.",
+        "disjoint": "The outlined diagonal holds each language's own noise ceiling.",
         "ratio": "100 is as much agreement as the noise allows; estimates can exceed it. Grey: withheld.",
         "same-items": "Translations share their noise, which counts as agreement here.",
     }
@@ -162,8 +163,12 @@ def _explorer(analysis: Analysis) -> Explorer:
             what, reach = ("Ratio", 1) if name == "ratio" else ("Correlation", _STRONG)
             scale = scale_for(f"{what} × 100", values.ravel(), 100, at_least=reach)
             axis = Axis("", list(dict.fromkeys(rows["language_a"])))
-            panels = [replace(_matrix(shown, axis, key, scale), outline_diagonal=name == "disjoint") for key in keys]
+            drawn = [key for key in keys if shown[key].notna().any()]
+            panels = [replace(_matrix(shown, axis, key, scale), outline_diagonal=name == "disjoint") for key in drawn]
             key = f"{measure.title}, {grid} grid; languages in clustered order. {readings[name]}"
+            if "ceiling" in keys and shown["ceiling"].isna().any():
+                key += " Grey: a ceiling near zero." if "ceiling" in drawn else " No ceiling is clear of zero."
+            key += without(analysis, "agreement", grid)
             title = "Agreement between each pair of languages"
             views[choice, grid] = Figure(f"agreement-{grid}-{name}", title, scale.caveat.strip(), panels, key)
     return Explorer("agreement", ["Matrix", "Grid"], views)
