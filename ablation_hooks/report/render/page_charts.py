@@ -34,6 +34,7 @@ def _axis(axis: Axis) -> dict[str, Any]:
         "tickvals": list(range(len(axis.labels))),
         "ticktext": [_text(label) for label in axis.labels],
         "ticks": "",
+        "ticklabelstandoff": 4,
         "automargin": True,
         "showgrid": False,
         "zeroline": False,

@@ -34,7 +34,7 @@ def findings(analysis: Analysis) -> list[str]:
 
 def section(analysis: Analysis, *, short: bool = False) -> Section:
     if "single" in analysis.grids and _GRID not in analysis.grids:
-        other = "Whether one head alone is enough for its layer is a question for `ablate run --grid all-but-one`."
+        other = "To learn whether one head alone is enough for its layer, run again with --grid all-but-one."
         return Section("best-heads", effects.LEADERS, [*effects.layer_leaders(analysis), Paragraph(other)])
     blocks = absences(analysis, "best_heads", "held-out best head per layer")
     if len(analysis.best_heads):

@@ -82,7 +82,9 @@ def language_maps(rows: pd.DataFrame, languages: list[str], measure: Measure, sc
 
 def sheet_key(maps: dict[str, Heatmap], grid: str, marks: str) -> str:
     gaps = any(np.isnan(chart.values).any() for chart in maps.values())
-    return f"Each cell: {ABLATED[grid]}. {marks}" + " Grey: no result." * gaps
+    scale = next(iter(maps.values())).scale
+    red = " Red: the model does worse." * (isinstance(scale, Scale) and scale.signed)
+    return f"Each cell: {ABLATED[grid]}.{red} {marks}" + " Grey: no result." * gaps
 
 
 def figures(analysis: Analysis) -> list[Block]:

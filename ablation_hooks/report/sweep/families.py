@@ -6,23 +6,25 @@ from ablation_hooks.report import columns
 from ablation_hooks.report.document import Paragraph, Row, Section, Table
 from ablation_hooks.report.sweep.measures import headline_grid, measure_of
 from ablation_hooks.report.sweep.parts import absences, one_grid_in_terminal, records
-from ablation_hooks.report.wording import CORRELATION, CORRELATION_DIFFERENCE, COUNT, equation, known
+from ablation_hooks.report.wording import CORRELATION, CORRELATION_DIFFERENCE, COUNT, equation, known, listed
 
 _UNSCALED = "no language's ranking is reproducible yet"
 
 
 def findings(analysis: Analysis) -> list[str]:
     rows = records(analysis.families, grid=headline_grid(analysis))
-    return [_finding(row) for row in rows]
+    sentences = [_finding(row) for row in rows if row["smallest_p"] < ALPHA]
+    if few := [row for row in rows if row["smallest_p"] >= ALPHA]:
+        sentences.append(
+            f"There are too few languages to test for agreement by {listed(row['grouping'] for row in few)}: the "
+            f"clearest result possible would have {equation('p', min(row['smallest_p'] for row in few))}."
+        )
+    return sentences
 
 
 def _finding(row: Row) -> str:
     figures = f"within minus between: {CORRELATION_DIFFERENCE(row['difference'])}, {equation('p', row['p'])}"
-    grouping = row["grouping"]
-    if row["smallest_p"] >= ALPHA:
-        least = equation("p", row["smallest_p"])
-        return f"There are too few languages to test for agreement by {grouping}: at best {least} ({figures})."
-    claim = f"languages of one {grouping} agree more than others ({figures})"
+    claim = f"languages of one {row['grouping']} agree more than others ({figures})"
     claim += "." if row["scaled"] else f", but {_UNSCALED}."
     if ";" not in row["groups"]:
         claim += (

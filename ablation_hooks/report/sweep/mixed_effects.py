@@ -50,7 +50,7 @@ def _variance_table(analysis: Analysis) -> Table:
     ]
     if analysis.variance["at_boundary"].any():
         shown.append(Column("", lambda row: "estimated as zero" if row["at_boundary"] else "", numeric=False))
-    note = f"Of the variance in one language's measured {measure.change}, by a linear mixed model."
+    note = f"Of the variance among one language's effects ({measure.change}), by a linear mixed model."
     note += without(analysis, "variance")
     return Table("variance", "Shares of variance", note, analysis.variance.assign(measure=measure.name), shown, keys=2)
 
