@@ -19,6 +19,7 @@ from tiny import (
     logprobs,
     surgery_logits,
     tokenizer,
+    write_data,
 )
 from torch.testing import assert_close
 
@@ -112,6 +113,7 @@ def test_the_summary_is_the_examples_counted_by_hand(tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "summary.csv"), summary)
 
 
-def test_the_library_prints_nothing(tmp_path, capfd):
-    swept(classifier(), tmp_path, grid="layer")
+def test_the_library_prints_nothing(checkpoint, tmp_path, capfd):
+    data = write_data(tmp_path / "unread", {"en": demo_rows("en")})
+    sweep(checkpoint, data=data, grid="layer", out=tmp_path / "run")
     assert capfd.readouterr() == ("", "")
