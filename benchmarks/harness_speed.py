@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import datasets
@@ -30,13 +30,38 @@ from scipy.special import log_softmax
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ablation_hooks import sweep
+from ablation_hooks.engine import products
 from ablation_hooks.engine.devices import default_device
 from ablation_hooks.harness.language_model import AblatedLM
 from ablation_hooks.harness.sweep.selection import quietly
 from ablation_hooks.hooks.sites import layout_of
 
-TARGETS = {"fp32": 2.3, "auto": 4.0}
+
+class Side(NamedTuple):
+    dtype: str
+    target: float
+    onednn: bool = True
+    """Without it, the sweep multiplies as the harness does, and what is left is the gain in work."""
+
+
+SWEEPS = [Side("fp32", 2.3), Side("auto", 4.0), Side("fp32", 2.3, onednn=False)]
 TASK = "xnli_sample"
+seconds: dict[Any, float] = defaultdict(float)
+
+
+@contextmanager
+def timing(name: Any) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    seconds[name] += time.perf_counter() - start
+
+
+class TimedLM(AblatedLM):
+    """Shows how much of an evaluation is a fixed cost, which a small sample would hold against the harness."""
+
+    def loglikelihood(self, *args: Any, **kwargs: Any) -> Any:
+        with timing("requests"):
+            return super().loglikelihood(*args, **kwargs)
 
 
 def write_task(folder: Path, data: str, language: str, examples: int) -> None:
@@ -62,7 +87,7 @@ class Harness:
 
     def rows(self, head: str, batch_size: int) -> list[dict[str, Any]]:
         with quietly(), patch("lm_eval.evaluator.add_env_info"), patch("lm_eval.models.huggingface.HfApi", None):
-            model = AblatedLM(self._model, tokenizer=self._tokenizer, heads=head, batch_size=batch_size)
+            model = TimedLM(self._model, tokenizer=self._tokenizer, heads=head, batch_size=batch_size)
             results = simple_evaluate(model, tasks=[self._task], task_manager=self._manager, bootstrap_iters=0)
         return [
             {
@@ -80,57 +105,50 @@ def main() -> None:
     parser.add_argument("--data", default="facebook/xnli", help="XNLI, on the hub or as a folder")
     parser.add_argument("--model", default="gpt2")
     parser.add_argument("--language", default="en")
-    parser.add_argument("--examples", type=int, default=12)
+    parser.add_argument("--examples", type=int, default=6)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     datasets.disable_progress_bars()
     model: Any = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     model, tokenizer = model.to(default_device()), AutoTokenizer.from_pretrained(arguments.model)
     layers = [[f"{layer}H{head}" for head in heads] for layer, heads in layout_of(model).items()]
-    seconds: dict[Any, float] = defaultdict(float)
-
-    @contextmanager
-    def timing(name: Any) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        seconds[name] += time.perf_counter() - start
-
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_task(folder, arguments.data, arguments.language, arguments.examples)
-        harness, sizes = Harness(model, tokenizer, folder), [1, 2, 4, 8, 16, 32, 64]
+        harness, sizes = Harness(model, tokenizer, folder), [1, 2, 4, 8, 16, 32]
         harness.rows(layers[0][0], 4)
         for size in sizes * 2:
             with timing(size):
                 harness.rows(layers[0][0], size)
         best = min(sizes, key=seconds.__getitem__)
         print("Seconds for one head, by batch size:", ", ".join(f"{each}: {seconds[each] / 2:.2f}" for each in sizes))
-        rows, swept, turns = [], {}, {len(layers) // 3: "fp32", 2 * len(layers) // 3: "auto"}
+        rows, swept, seconds["requests"] = [], {}, 0.0
+        turns = {len(layers) * (number + 1) // (len(SWEEPS) + 1): each for number, each in enumerate(SWEEPS)}
         for number, heads in enumerate(layers):
             with timing("harness"):
                 rows += [row for head in heads for row in harness.rows(head, best)]
-            if dtype := turns.get(number):
-                with timing(dtype):
-                    run = sweep(
-                        model,
-                        tokenizer,
-                        task=f"lm-eval:{TASK}",
-                        include_path=folder,
-                        grid="single",
-                        dtype=dtype,
-                        out=folder / dtype,
-                    )
-                swept[dtype] = run.manifest["precision"], run.examples().astype({"condition": "str"})
+            if side := turns.get(number):
+                options: Any = {
+                    "include_path": folder,
+                    "grid": "single",
+                    "dtype": side.dtype,
+                    "out": folder / str(number),
+                }
+                with patch.object(products, "_HAS_ONEDNN", products._HAS_ONEDNN and side.onednn), timing(side):
+                    run = sweep(model, tokenizer, task=f"lm-eval:{TASK}", **options)
+                swept[side] = run.manifest["precision"], run.examples().astype({"condition": "str"})
     print(
         f"{arguments.model}, {sum(map(len, layers))} heads, {arguments.examples} examples, {model.device}, "
-        f"{torch.get_num_threads()} thread(s). The harness, at batch size {best}: {seconds['harness']:.1f} s"
+        f"{torch.get_num_threads()} thread(s). The harness, at batch size {best}: {seconds['harness']:.1f} s, "
+        f"of which {seconds['requests']:.1f} s in serving requests"
     )
-    for dtype, (precision, examples) in swept.items():
+    for side, (precision, examples) in swept.items():
         both = pd.DataFrame(rows).merge(examples, on=["item", "condition"], validate="1:1")
-        ratio, errors = seconds["harness"] / seconds[dtype], (both["logprob_x"] - both["logprob_y"]).abs()
+        ratio, errors = seconds["harness"] / seconds[side], (both["logprob_x"] - both["logprob_y"]).abs()
         print(
-            f"--dtype {dtype} ({precision}): {seconds[dtype]:.1f} s, {ratio:.2f}× "
-            f"({'meets' if ratio >= TARGETS[dtype] else 'MISSES'} {TARGETS[dtype]}×); "
+            f"--dtype {side.dtype} ({precision}{'' if side.onednn else ', without oneDNN'}): {seconds[side]:.1f} s, "
+            f"{ratio:.2f}× ({'meets' if ratio >= side.target else 'MISSES'} {side.target}×), "
+            f"{seconds['requests'] / seconds[side]:.2f}× the requests alone; "
             f"{(both['score_x'] != both['score_y']).sum()} of {len(both):,} scores differ, "
             f"log-probabilities by {errors.median():.1g} (median) and {errors.max():.1g} (most)"
         )
