@@ -7,6 +7,7 @@ The errors come from three ordinary runs under --out, which resume. Time it on a
 
 import argparse
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -156,6 +157,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/speed"))
     arguments, console = parser.parse_args(), Console(highlight=False)
     process.set_up(None)
+    warnings.filterwarnings("ignore", module="nnsight")
     common = {"data": arguments.data, "languages": arguments.languages, "grid": "single"}
     parts = []
     if arguments.timed:
