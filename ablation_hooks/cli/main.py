@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "ablate heads over a task's languages; the default command",
     "demo": "the same job on a small bundled sample",
     "report": "findings, tables and figures from runs or tables of scores",
+    "finetune": "train an encoder on a task, with LoRA or all its weights",
     "lm-eval": "lm-evaluation-harness with all its flags, and the models ablated and ablated-classifier",
     "list": "the hooks, tasks, architectures and bundled models",
 }

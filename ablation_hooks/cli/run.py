@@ -8,6 +8,7 @@ from rich.console import Console
 
 from ablation_hooks.cli import process
 from ablation_hooks.cli.report import print_short
+from ablation_hooks.engine.options import flag
 from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
 
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a checkpoint or a PEFT adapter (default: mBERT with the bundled adapter)",
     )
     for option in fields(Settings):
-        parser.add_argument(f"--{option.name.replace('_', '-')}", **option.metadata)
+        parser.add_argument(flag(option.name), **option.metadata)
     process.add_arguments(parser)
 
 

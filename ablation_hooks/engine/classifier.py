@@ -21,10 +21,10 @@ from ablation_hooks.engine.subject import Sample, Scorer
 from ablation_hooks.hooks.architectures import architecture_of
 from ablation_hooks.hooks.digests import digest
 from ablation_hooks.hooks.heads import Condition
-from ablation_hooks.hooks.shipped import bundled_models
 from ablation_hooks.tasks.registry import get_task
 from ablation_hooks.tasks.sources import locate
 from ablation_hooks.tasks.splits import read_split
+from ablation_hooks.training.record import languages_seen, reuse_doubt
 
 _LABEL_CHECK_EXAMPLES = 96
 _REFERENCE_BATCH = 8
@@ -54,7 +54,12 @@ class Classifier:
     def description(self) -> dict[str, Any]:
         architecture = architecture_of(self.model.config.model_type).name
         return {
-            "model": {"name": self._loaded.name, "base": self._loaded.base, "architecture": architecture},
+            "model": {
+                "name": self._loaded.name,
+                "base": self._loaded.base,
+                "architecture": architecture,
+                "languages_seen": languages_seen(self._loaded.training),
+            },
             "labels": self._task.labels,
             "label_order": self._order,
             "parallel": self._settings.split in self._task.parallel_splits,
@@ -62,7 +67,7 @@ class Classifier:
         }
 
     def doubts(self) -> list[str]:
-        doubts = [self._order_doubt()]
+        doubts = [self._order_doubt(), reuse_doubt(self._loaded.training, self._task.task, self._settings.split)]
         if self._max_length < self._settings.max_length:
             doubts.append(f"Examples are cut to {self._max_length} tokens, the most that this model takes.")
         return [doubt for doubt in doubts if doubt]
@@ -103,8 +108,7 @@ class Classifier:
 
     @torch.no_grad()
     def _order_doubt(self) -> str | None:
-        bundled = self._loaded.name in bundled_models() and self._order == self._task.labels
-        if bundled or checkpoint_order(self.model.config, self._task):
+        if checkpoint_order(self.model.config, self._task):
             return None
         outputs, gold = [], []
         for language, split in self._splits.items():

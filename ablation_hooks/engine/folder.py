@@ -48,8 +48,12 @@ def wanted_manifest(
             "data": {code: sample.digest for code, sample in samples.items()},
             "alignment": alignment,
         },
-        "versions": {library: version(library) for library in _LIBRARIES},
+        "versions": library_versions(),
     }
+
+
+def library_versions() -> dict[str, str]:
+    return {library: version(library) for library in _LIBRARIES}
 
 
 def default_folder(manifest: Manifest) -> Path:

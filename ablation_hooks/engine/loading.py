@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers.utils import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from ablation_hooks.hooks.architectures import architecture_of
@@ -16,9 +17,10 @@ from ablation_hooks.hooks.digests import digest, tensor_digest
 from ablation_hooks.hooks.errors import UserError, first_line
 from ablation_hooks.hooks.shipped import bundled_models
 from ablation_hooks.hooks.sites import evaluating, unwrapped
+from ablation_hooks.training.record import FILE_NAME, Record, read_record
 
 _TRAIN_ONE = (
-    "Give --model a checkpoint or an adapter that was fine-tuned on the task; "
+    "Give --model one that was fine-tuned on the task, as by `ablate finetune`; "
     "for a language model, --task lm-eval:NAME."
 )
 
@@ -32,19 +34,25 @@ class Loaded:
     base: str | None
     """The checkpoint under an adapter."""
     fingerprints: dict[str, str]
+    training: Record | None = None
 
 
 def load_classifier(name: str, tokenizer: Any, label_count: int, device: torch.device) -> Loaded:
     def read(source: str, is_adapter: bool) -> Any:
         return _with_adapter(name, source, label_count) if is_adapter else _checkpoint(name, source)
 
-    return load(name, tokenizer, device, read)
+    loaded = load(name, tokenizer, device, read)
+    # An adapter has no config of its own to name its labels.
+    if loaded.training and loaded.base and len(loaded.training["label_order"]) == label_count:
+        loaded.model.config.id2label = dict(enumerate(loaded.training["label_order"]))
+    return loaded
 
 
 def load(name: str, tokenizer: Any, device: torch.device, read: Callable[[str, bool], Any]) -> Loaded:
     """`name` is a checkpoint or a PEFT adapter: a folder, a hub name, or a bundled one."""
     source = name if Path(name).is_dir() else str(bundled_models().get(name, name))
     try:
+        training = _training_record(source)
         adapter = find_adapter_config_file(source) is not None
         model = read(source, adapter)
         if tokenizer is None:
@@ -61,7 +69,7 @@ def load(name: str, tokenizer: Any, device: torch.device, read: Callable[[str, b
             f"Cannot load the model {name!r}: it is no folder, and the hub did not supply it "
             f"({first_line(error)[:100]}). Check the name and the network."
         ) from error
-    return _ready(model.eval(), tokenizer, name, device)
+    return replace(_ready(model.eval(), tokenizer, name, device), training=training)
 
 
 def adopt_classifier(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
@@ -90,8 +98,19 @@ def adopt(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
     return _ready(model if as_needed else copy.deepcopy(model), tokenizer, name, device)
 
 
+def _training_record(source: str) -> Record | None:
+    try:
+        path = cached_file(source, FILE_NAME)
+    except OSError:
+        return None
+    record = read_record(Path(path)) if path else None
+    if record and not record["finished"]:
+        raise UserError(f"The training in {source} is unfinished. Run the same `ablate finetune` again to go on.")
+    return record
+
+
 def _checkpoint(name: str, source: str) -> Any:
-    model, missing = _pretrained(source, AutoConfig.from_pretrained(source))
+    model, missing = pretrained_classifier(source, AutoConfig.from_pretrained(source))
     _refuse_untrained(name, missing)
     return model
 
@@ -103,13 +122,13 @@ def _with_adapter(name: str, source: str, label_count: int) -> Any:
     config = AutoConfig.from_pretrained(source if Path(source, "config.json").exists() else base)
     if config.num_labels != label_count:
         config.num_labels = label_count
-    model, missing = _pretrained(base, config, ignore_mismatched_sizes=True)
+    model, missing = pretrained_classifier(base, config, ignore_mismatched_sizes=True)
     supplied = {key.removeprefix("base_model.model.") for key in load_peft_weights(source, device="cpu")}
     _refuse_untrained(name, missing - supplied)
     return PeftModel.from_pretrained(model, source, torch_device="cpu")
 
 
-def _pretrained(source: str, config: Any, **options: Any) -> tuple[Any, set[str]]:
+def pretrained_classifier(source: str, config: Any, **options: Any) -> tuple[Any, set[str]]:
     """The model, and the weights that the checkpoint did not have."""
     architecture_of(config.model_type)
     model, report = AutoModelForSequenceClassification.from_pretrained(

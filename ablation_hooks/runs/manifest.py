@@ -15,7 +15,7 @@ Manifest = dict[str, Any]
 """
 format        FORMAT
 settings      the latest command's options: model, task, data, split, seed, max_length, hook, mode, dtype, ...
-model         name, base (the checkpoint under an adapter), architecture
+model         name, base (the checkpoint under an adapter), architecture, languages_seen in fine-tuning (if known)
 precision     "fp32", "bf16" or "int8", as really used; joined by + if the run moved between devices
 labels        the task's label names
 label_order   the same names, in the order of the model's outputs

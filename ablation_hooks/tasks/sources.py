@@ -18,7 +18,7 @@ def locate(task: Task, data: str | None, split: str, languages: Sequence[str]) -
         if language.lower() not in codes:
             raise unknown("language", language, task.languages)
     chosen = [codes[language.lower()] for language in languages]
-    if data is None or (data == task.data and not Path(data).exists()):
+    if data is None or _on_the_hub(task, data):
         return {language: [] for language in chosen or task.languages}
     layout = f"one folder for each language, as in en/{split}-00000-of-00001.parquet or en/{split}.jsonl"
     if not Path(data).is_dir():
@@ -29,6 +29,17 @@ def locate(task: Task, data: str | None, split: str, languages: Sequence[str]) -
     if missing := [language for language in chosen if language not in found]:
         raise UserError(f"{data} has no {split} split in {', '.join(missing)}. Choose from: {', '.join(found)}.")
     return {language: found[language] for language in chosen or found}
+
+
+def available(task: Task, data: str | None, split: str) -> list[str]:
+    """The languages that have this split."""
+    if data is None or _on_the_hub(task, data):
+        return list(task.languages)
+    return [language for language in task.languages if _files(Path(data, language), split)]
+
+
+def _on_the_hub(task: Task, data: str) -> bool:
+    return data == task.data and not Path(data).exists()
 
 
 def _files(folder: Path, split: str) -> list[Path]:

@@ -10,7 +10,10 @@ import time
 from contextlib import contextmanager, suppress
 
 import pytest
+from safetensors.torch import load_file
 from tiny import DEMO, ROOT, assert_same_rows
+from torch.testing import assert_close
+from training_tools import save_encoder, trained, write_cued
 
 from ablation_hooks import load_run, sweep
 
@@ -30,14 +33,14 @@ def gated(z, site):
 
 
 @contextmanager
-def launched(processes, options, **environment):
+def launched(processes, options, *words, **environment):
     command = [sys.executable]
     if processes > 1:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         command += f"-m accelerate.commands.launch --multi_gpu --num_processes {processes} --num_machines 1".split()
         command += f"--main_process_ip 127.0.0.1 --main_process_port {port}".split()
-    command += [ROOT / "ablate.py", *(f"--{name}={value}" for name, value in options.items())]
+    command += [ROOT / "ablate.py", *words, *(f"--{name}={value}" for name, value in options.items())]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""} | environment
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
@@ -48,8 +51,8 @@ def launched(processes, options, **environment):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def finished(processes, options):
-    with launched(processes, options) as process:
+def finished(processes, options, *words):
+    with launched(processes, options, *words) as process:
         output = process.communicate(timeout=300)[0]
     assert process.returncode == 0, output
     return output
@@ -97,3 +100,18 @@ def test_a_stopped_run_goes_on_with_another_number_of_processes(stop, before, af
         assert shares(finished(after, options | {"out": out})) == [1, 0]
     assert {path: path.stat().st_mtime_ns for path in kept} == kept
     assert_same_rows(load_run(out), sweep(out=tmp_path / "whole", **options))
+
+
+def test_a_killed_training_goes_on_in_two_processes_and_equals_one(tmp_path):
+    options = {"model": save_encoder(tmp_path / "encoder"), "data": write_cued(tmp_path / "data"), "epochs": 20}
+    flags = options | {"batch-size": 16, "learning-rate": 1e-4, "validations": 20, "out": tmp_path / "two"}
+    with launched(1, flags, "finetune") as process:
+        while not list(tmp_path.glob("two/checkpoints/*/trainer_state.json")):
+            assert process.poll() is None, process.stdout.read()
+            time.sleep(0.02)
+    output = finished(2, flags, "finetune")
+    assert "2 process(es)" in output and output.count("Going on from step") == 1
+    trained(tmp_path / "one", learning_rate=1e-4, validations=20, **options)
+    assert_close(
+        *(load_file(tmp_path / name / "adapter_model.safetensors") for name in ("one", "two")), atol=1e-4, rtol=0
+    )

@@ -16,6 +16,12 @@ def at_chance(analysis: Analysis) -> list[str]:
     return [row["language"] for row in records(analysis.baselines, at_chance=True) if row["language"] != OVERALL]
 
 
+def unseen(analysis: Analysis) -> list[str]:
+    """The languages that the model's fine-tuning is known to have gone without."""
+    seen = (analysis.manifest or {}).get("model", {}).get("languages_seen")
+    return [] if seen is None else [language for language in analysis.languages if language not in seen]
+
+
 def findings(analysis: Analysis) -> list[str]:
     table = analysis.baselines
     (whole,) = records(table, language=overall(analysis))
@@ -31,6 +37,8 @@ def findings(analysis: Analysis) -> list[str]:
         lowest, highest = (f"{PERCENT(row['accuracy'])}% in {row['language']}" for row in (rows[0], rows[-1]))
         sentence += f". Accuracy ranges from {lowest} to {highest}"
     sentences = [f"{sentence}."]
+    if new := unseen(analysis):
+        sentences.append(f"The model never saw {listed(new)} in fine-tuning: results there are zero-shot.")
     if weak := at_chance(analysis):
         fate = "They are" if len(weak) > 1 else "It is"
         if len(rows) == 1:
@@ -61,7 +69,12 @@ def section(analysis: Analysis) -> Section:
     if rows["at_chance"].any():
         shown.append(Column("", lambda row: "may be at chance" if row["at_chance"] else "", numeric=False))
         note += " May be at chance: the interval reaches the accuracy of the same predictions dealt at random."
-    table = Table("baselines", "Baseline", note, rows, shown, analysis.baselines)
+    whole = analysis.baselines
+    if new := unseen(analysis):
+        shown[0] = Column("Language", lambda row: row["language"] + "*" * (row["language"] in new), numeric=False)
+        note += " *: never seen in fine-tuning."
+        whole = whole.assign(unseen=whole["language"].isin(new))
+    table = Table("baselines", "Baseline", note, rows, shown, whole)
     return Section("baseline", "Baseline", [table, _figure(rows, series)])
 
 

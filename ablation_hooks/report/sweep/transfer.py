@@ -11,7 +11,7 @@ from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Row, Section, Table
 from ablation_hooks.report.sweep import agreement, effect_maps
-from ablation_hooks.report.sweep.baselines import at_chance
+from ablation_hooks.report.sweep.baselines import at_chance, unseen
 from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, measure_of, overall, shown_languages
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, records, where
 from ablation_hooks.report.wording import CORRELATION, COUNT, MISSING, PERCENT, POINTS, counted, known, listed
@@ -28,6 +28,8 @@ def findings(comparison: Comparison) -> list[str]:
         for gap in records(comparison.transfer_gaps, run=name, language=OVERALL):
             size = POINTS.in_words(gap["gap"], gap["low"], gap["high"], " points")
             sentence += f" The transfer gap, the other languages minus {reference}, is {size}."
+        if new := unseen(run):
+            sentence += f" Its model never saw {listed(new)} in fine-tuning."
         if weak := at_chance(run):
             sentence += f" Accuracy is not clearly above chance in {listed(weak)}."
         sentences.append(sentence)

@@ -1,0 +1,1 @@
+"""Fine-tuning an encoder on a task, into a folder that a sweep can take."""

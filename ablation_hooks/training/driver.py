@@ -1,0 +1,172 @@
+"""`ablate finetune`: from a recipe to a folder with the best checkpoint and its record."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+from transformers import set_seed
+
+from ablation_hooks.engine.classifier import longest_input
+from ablation_hooks.engine.folder import library_versions, locked
+from ablation_hooks.engine.options import flag
+from ablation_hooks.engine.processes import Processes
+from ablation_hooks.engine.progress import metering
+from ablation_hooks.engine.quiet import silence_loading
+from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.sites import unwrapped
+from ablation_hooks.tasks.registry import get_task
+from ablation_hooks.training import data
+from ablation_hooks.training.model import Start, starting_point
+from ablation_hooks.training.recipe import Recipe
+from ablation_hooks.training.record import FILE_NAME, FORMAT, Record, read_record, write_record
+from ablation_hooks.training.trainer import TaskTrainer, Watching, checkpoint_path, last_whole_step
+
+CHECKPOINTS = "checkpoints"
+# Fingerprints vouch for the model and the data, and what the other three stand for is compared instead.
+_MAY_CHANGE = ("model", "data", "preset", "languages", "validate_on")
+
+
+def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
+    """Every process of `accelerate launch` makes the call. The same call again resumes."""
+    task, processes = get_task(recipe.task), Processes()
+    console = console if processes.is_main else Console(quiet=True)
+    if recipe.batch_size % processes.count:
+        raise UserError(
+            f"--batch-size {recipe.batch_size} does not divide among {processes.count} processes. Give a multiple."
+        )
+    with ExitStack() as stack:
+        stack.enter_context(silence_loading())
+        training, validation = data.parts(task, recipe)
+        set_seed(recipe.seed % 2**32)
+        start = starting_point(recipe, task)
+        wanted = _wanted(recipe, start, training, validation)
+        if processes.is_main:
+            stack.enter_context(locked(folder))
+        record, step = processes.from_main("opened", lambda: _opened(folder, wanted))
+        if record["finished"]:
+            _say(console, f"{folder} is trained already.")
+        else:
+            _announce(console, record, folder)
+            length = min(recipe.max_length, longest_input(unwrapped(start.model)) or recipe.max_length)
+            outputs = [start.label_order.index(label) for label in task.labels]
+            rows = [data.encoded(part, start.tokenizer, length, outputs) for part in training]
+            checks = {part.language: data.encoded(part, start.tokenizer, length, outputs) for part in validation}
+            trainer = TaskTrainer(start, recipe, rows, checks, folder / CHECKPOINTS, processes)
+            place = f"{processes.count} process(es) on {processes.device.type}"
+            _say(console, f"{trainer.steps:,} steps; {place}, in {trainer.precision}.")
+            _train(trainer, folder, step, console)
+            record |= {"precision": trainer.precision, "history": trainer.history(), "finished": True}
+            record["best_step"] = trainer.state.best_global_step
+            processes.meet("trained")
+            if processes.is_main:
+                _keep_best(folder, start, record)
+        processes.part()
+    return record
+
+
+def _wanted(recipe: Recipe, start: Start, training: Sequence[data.Part], validation: Sequence[data.Part]) -> Record:
+    return {
+        "format": FORMAT,
+        "finished": False,
+        "task": recipe.task,
+        "label_order": start.label_order,
+        "new_classifier": start.new_classifier,
+        "trained_on": {part.language: {"split": part.name, "examples": len(part.items)} for part in training},
+        "validated_on": {part.language: len(part.items) for part in validation},
+        "recipe": asdict(recipe),
+        "fingerprints": {
+            "weights": start.digest,
+            "data": {f"{part.language}/{part.name}": part.split.digest for part in [*training, *validation]},
+        },
+        "versions": library_versions(),
+        "premises": {"trained": data.premises(training), "validated": data.premises(validation)},
+    }
+
+
+def _opened(folder: Path, wanted: Record) -> tuple[Record, int]:
+    """The record to go on with, and the steps that are done. Call it under the lock."""
+    if (folder / FILE_NAME).exists():
+        stored, step = read_record(folder / FILE_NAME), last_whole_step(folder / CHECKPOINTS)
+        if stored["finished"] or step:
+            if differences := list(_differences(stored, wanted)):
+                raise UserError(
+                    f"{folder} holds a training that differs in {'; '.join(differences)}. "
+                    "Repeat its settings, or choose another --out."
+                )
+            return stored, step
+    elif any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise UserError(f"{folder} holds other files, which training might overwrite. Choose a new or empty --out.")
+    write_record(folder, wanted)
+    return wanted, 0
+
+
+def _differences(stored: Record, wanted: Record) -> Iterator[str]:
+    if "recipe" not in stored:
+        yield "that `ablate finetune` did not make it"
+        return
+    for name, now in wanted["recipe"].items():
+        if name not in _MAY_CHANGE and stored["recipe"].get(name) != now:
+            yield f"{flag(name)} ({stored['recipe'].get(name)} there, {now} now)"
+    for key, name in (("trained_on", "languages"), ("validated_on", "validate_on")):
+        if list(stored[key]) != list(wanted[key]):
+            yield f"{flag(name)} ({','.join(stored[key])} there, {','.join(wanted[key])} now)"
+    old, new = stored["fingerprints"], wanted["fingerprints"]
+    if old["weights"] != new["weights"]:
+        yield "the model's weights"
+    moved = [
+        code
+        for code, now in wanted["trained_on"].items()
+        if stored["trained_on"].get(code, now)["split"] != now["split"]
+    ]
+    if other := moved or [name for name, digest in new["data"].items() if old["data"].get(name, digest) != digest]:
+        yield f"the data of {', '.join(other)}"
+
+
+def _announce(console: Console, record: Record, folder: Path) -> None:
+    recipe, trained = record["recipe"], record["trained_on"]
+    _say(
+        console,
+        f"Training {'all weights of' if recipe['full'] else 'a LoRA adapter for'} {recipe['model']} on "
+        f"{sum(part['examples'] for part in trained.values()):,} examples in {', '.join(trained)}, into {folder}.",
+    )
+    if borrowing := [code for code, part in trained.items() if part["split"] == data.VALIDATION]:
+        _say(
+            console,
+            f"The data has no train split in {', '.join(borrowing)}. There, {len(record['premises']['trained']):,} "
+            "validation premises stand in; no language is validated on those.",
+        )
+
+
+def _train(trainer: TaskTrainer, folder: Path, done: int, console: Console) -> None:
+    def validated() -> None:
+        entry = trainer.history()[-1]
+        each = ", ".join(f"{code} {100 * accuracy:.1f}" for code, accuracy in entry["accuracy"].items())
+        mean = 100 * np.mean(list(entry["accuracy"].values()))
+        _say(console, f"Step {entry['step']:,}: loss {entry['loss']:.3f}, validation accuracy {mean:.1f} ({each}).")
+
+    if done:
+        _say(console, f"Going on from step {done:,}.")
+    with metering(console, trainer.steps - done) as meter:
+        trainer.add_callback(Watching(lambda step: meter.show(step - done), validated))
+        trainer.train(str(checkpoint_path(folder / CHECKPOINTS, done)) if done else None)
+
+
+def _keep_best(folder: Path, start: Start, record: Record) -> None:
+    """The record is written last, and until then the checkpoints stay."""
+    for path in checkpoint_path(folder / CHECKPOINTS, record["best_step"]).iterdir():
+        if path.name.endswith((".safetensors", ".safetensors.index.json")) or path.name in (
+            "config.json",
+            "adapter_config.json",
+        ):
+            shutil.copyfile(path, folder / path.name)
+    start.tokenizer.save_pretrained(folder)
+    write_record(folder, record)
+    shutil.rmtree(folder / CHECKPOINTS)
+
+
+def _say(console: Console, text: str) -> None:
+    console.print(text, markup=False, highlight=False, emoji=False)
