@@ -86,6 +86,8 @@ class TaskTrainer(Trainer):
             callbacks=[_Checkpointing(processes)],
         )
         self.remove_callback(PrinterCallback)
+        # The loss is a mean already. Trainer would take it for a share, and multiply it by the number of processes.
+        self.model_accepts_loss_kwargs = False
 
     def history(self) -> list[dict[str, Any]]:
         """Each validation so far, with the mean training loss that led up to it."""
