@@ -93,7 +93,7 @@ def test_without_all_but_one_each_layers_most_important_head_is_shown(screened_r
     assert [row[0] for row in rows] == [layer.idxmin() for layer in harmed] and "L1H2" in [row[0] for row in rows]
     factor, rounding = (100, 5.1e-3) if measure == "accuracy" else (1, 5.1e-5)
     assert [float(row[1]) for row in rows] == pytest.approx([factor * layer.min() for layer in harmed], abs=rounding)
-    assert "best single head" not in text and "ablate run --grid all-but-one" in flowing(text)
+    assert "best single head" not in text and "run again with --grid all-but-one" in flowing(text)
 
 
 def test_a_layer_gets_no_leader_without_harm_and_a_tie_is_named():
