@@ -22,6 +22,7 @@ def set_up(threads: int | None) -> None:
 
     import torch
 
+    from ablation_hooks.engine.devices import limit_kernel_caches
     from ablation_hooks.engine.quiet import silence_loading
 
     # Unless told otherwise, the launchers give each process one thread, however many cores lie idle.
@@ -29,6 +30,7 @@ def set_up(threads: int | None) -> None:
         threads = max(1, _cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     if threads is not None:
         torch.set_num_threads(threads)
+    limit_kernel_caches()
     silence_loading()
     if not is_main():
         warnings.simplefilter("ignore")

@@ -39,6 +39,13 @@ def fast_precision(device: torch.device, width: int) -> str:
     return "int8" if has("avx512_vnni") and torch.backends.mkldnn.is_available() else "fp32"
 
 
+def limit_kernel_caches() -> None:
+    """oneDNN and torch each keep a kernel for the last 1,024 shapes, which comes to 2 GB, and batches without padding
+    seldom repeat a shape. Both read their limit at their first kernel, and have no other switch."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")
+
+
 def token_budget(device: torch.device) -> int:
     """Tokens in a batch: few enough for a CPU's cache, many enough to fill a GPU."""
     return 1024 if device.type == "cpu" else 65536

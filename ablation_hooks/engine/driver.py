@@ -14,7 +14,7 @@ from rich.console import Console
 from torch import nn
 
 from ablation_hooks.engine.classifier import Classifier
-from ablation_hooks.engine.devices import fast_precision, unit_size
+from ablation_hooks.engine.devices import fast_precision, limit_kernel_caches, unit_size
 from ablation_hooks.engine.folder import default_folder, locked, opened, wanted_manifest
 from ablation_hooks.engine.plan import Job, Plan, planned_conditions, shuffled
 from ablation_hooks.engine.processes import Processes
@@ -47,6 +47,7 @@ def sweep(
     unless `progress` is true, or a rich console.
     """
     settings = Settings.of(options)
+    limit_kernel_caches()
     hooks = catalogue(settings.plugins)
     hook = hooks.get(settings.hook)
     processes = Processes()
