@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from ablation_hooks import analyze, load_run, sweep
 
@@ -25,3 +26,14 @@ def test_a_run_of_format_1_goes_on(tmp_path):
     fresh = sweep(FORMAT_1 / "model", out=tmp_path / "new", **options)
     assert len(extended.examples()) == 2 * 9 * 16
     pd.testing.assert_frame_equal(extended.summary(), fresh.summary(), atol=1e-5, rtol=0)
+
+
+def test_an_adapter_of_format_1_gives_its_scores_and_knows_its_past(tmp_path, monkeypatch):
+    monkeypatch.chdir(FORMAT_1)  # It names its base by a relative path.
+    run = sweep("adapter", data="data", grid="layer", out=tmp_path / "test")
+    stored = pd.read_csv("adapter-summary.csv")
+    pd.testing.assert_frame_equal(run.summary()[stored.columns], stored, check_dtype=False, atol=1e-5, rtol=0)
+    (tmp_path / "data" / "en").mkdir(parents=True)
+    shutil.copy("data/en/test.jsonl", tmp_path / "data" / "en" / "validation.jsonl")
+    with pytest.warns(UserWarning, match="picked for its accuracy on 3 premises"):
+        sweep("adapter", data=tmp_path / "data", split="validation", grid="none", out=tmp_path / "validation")
