@@ -57,7 +57,7 @@ def _of_screen(audit: Audit) -> Iterator[str]:
         "Their intervals are widened by the bias that the audit cannot rule out; agreement, families and variance "
         "shares use the estimates as they are."
         if audit.audited >= FEWEST_AUDITS
-        else "The audit is too small to bound their error, so they have no intervals."
+        else "The audit is too small to bound their error, so effects that hold an estimate have no intervals."
     )
     yield f"The run was screened, so its log-probabilities and sensitivities are approximate. {handling}"
     if audit.missed and audit.audited >= FEWEST_AUDITS:

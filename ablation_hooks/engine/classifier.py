@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ablation_hooks.engine.examples import Example, Intervention
 from ablation_hooks.engine.labels import checkpoint_order, label_order, order_doubt
-from ablation_hooks.engine.loading import adopt_classifier, load_classifier
+from ablation_hooks.engine.loading import adopt_classifier, load_classifier, looks_untrained
 from ablation_hooks.engine.outputs import output_rows
 from ablation_hooks.engine.passes import Passes, checked_passes
 from ablation_hooks.engine.plan import shuffled
@@ -64,10 +64,16 @@ class Classifier:
             "label_order": self._order,
             "parallel": self._settings.split in self._task.parallel_splits,
             "fingerprints": self._loaded.fingerprints,
+            "probe": self._loaded.probe,
         }
 
     def doubts(self) -> list[str]:
         doubts = [self._order_doubt(), reuse_doubt(self._loaded.training, self._task.task, self._settings.split)]
+        if looks_untrained(self.model):
+            doubts.append(
+                "The classifier's biases are all zero, as before any training, so its scores may mean nothing. "
+                "Give --model one that was fine-tuned on the task."
+            )
         if self._max_length < self._settings.max_length:
             doubts.append(f"Examples are cut to {self._max_length} tokens, the most that this model takes.")
         return [doubt for doubt in doubts if doubt]

@@ -58,7 +58,7 @@ def sweep(
     with torch.inference_mode(False), torch.autocast(processes.device.type, enabled=False):
         with silence_loading():
             subject = _kind_of_subject(settings)(model, tokenizer, settings, processes.device)
-        with evaluating(subject.model):
+        with evaluating(subject.model), hook.running():
             return _Sweep(
                 settings, subject, hook, processes, console if processes.is_main else Console(quiet=True)
             ).run()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ablation_hooks.hooks.calling import Prepared, Site, example_seed, replacement, with_heads_replaced
+from ablation_hooks.hooks.calling import Prepared, Site, example_seed, replacement, seeded, with_heads_replaced
 from ablation_hooks.hooks.digests import seed_of
 from ablation_hooks.hooks.errors import UserError
 from ablation_hooks.hooks.heads import Layer, Layout
@@ -31,7 +31,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Intervention:
-    """Calls the hook on one example at a time, with torch's random numbers seeded by that example.
+    """Calls the hook on one example at a time, with the global random numbers seeded by that example.
 
     Whatever the hook does, its result cannot then depend on the batch, the process or a resume.
     """
@@ -53,7 +53,8 @@ class Intervention:
             prepared=self.prepared.get(layer, {}),
             _seeds=lambda: [example_seed(self.seed, example.inputs["input_ids"][0])],
         )
-        with blaming(self.hook), _seeded(seed_of(self.seed, example.language, example.item, str(layer)), z.device):
+        seed = seed_of(self.seed, example.language, example.item, str(layer))
+        with blaming(self.hook, self.hook.function), seeded(seed, z.device):
             return replacement(self.hook, z[None].float(), site)[0]
 
     def apply(self, z: Tensor, layer: Layer, example: Example, ablated: Sequence[int]) -> Tensor:
@@ -61,26 +62,11 @@ class Intervention:
 
 
 @contextmanager
-def blaming(hook: Hook) -> Iterator[None]:
+def blaming(hook: Hook, function: object) -> Iterator[None]:
     """Turn an error inside a plugin into a message with its file and line."""
     try:
         yield
     except (UserError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise UserError(f"The hook {hook.name!r} failed: {failure(error, hook.file)}") from error
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
-    states = [generator.get_state() for generator in generators]
-    try:
-        for generator in generators:
-            generator.manual_seed(seed)
-        yield
-    finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+        raise UserError(f"The hook {hook.name!r} failed: {failure(error, hook.file, function)}") from error

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
@@ -34,6 +34,8 @@ class Loaded:
     base: str | None
     """The checkpoint under an adapter."""
     fingerprints: dict[str, str]
+    probe: list[float]
+    """Some logits on a fixed input."""
     training: Record | None = None
 
 
@@ -79,11 +81,15 @@ def adopt_classifier(model: nn.Module, tokenizer: Any, device: torch.device) -> 
         raise UserError(f"{type(inner).__name__} is no classifier. Load it with AutoModelForSequenceClassification.")
     name = inner.name_or_path or type(inner).__name__
     saved_as = inner.config.architectures or [type(inner).__name__]
-    # A classifier that transformers has just added to a language model still has the biases that it starts with.
-    biases = [value for key, value in inner.classifier.named_parameters() if key.endswith("bias")]
-    if type(inner).__name__ not in saved_as and not any(bias.any() for bias in biases):
+    if type(inner).__name__ not in saved_as and looks_untrained(inner):
         raise UserError(f"{name} has no trained classifier: it was saved as {saved_as[0]}. Fine-tune it on the task.")
     return adopt(model, tokenizer, device)
+
+
+def looks_untrained(model: Any) -> bool:
+    """A classifier that transformers has added to a language model starts with biases of zero."""
+    biases = [value for key, value in model.named_parameters() if key.startswith("classifier") and key.endswith("bias")]
+    return bool(biases) and not any(bias.any() for bias in biases)
 
 
 def adopt(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
@@ -158,8 +164,19 @@ def _ready(model: Any, tokenizer: Any, name: str, device: torch.device) -> Loade
         "tokenizer": digest(sorted(vocabulary.items()), sorted(probe.items()), tokenizer.truncation_side),
     }
     base = None if model is inner else inner.name_or_path
-    model = model.float() if model is inner else _merged(model.float().cpu(), probe["input_ids"])
-    return Loaded(model.to(device), tokenizer, name, base, fingerprints)
+    tokens = probe["input_ids"][:4] + probe["input_ids"][-4:]
+    model = (model.float() if model is inner else _merged(model.float().cpu(), tokens)).to(device)
+    logits = _logits(model, tokens).flatten()[-16:].nan_to_num(0, 0, 0)
+    return Loaded(model, tokenizer, name, base, fingerprints, logits.tolist())
+
+
+@torch.no_grad()
+def _logits(model: Any, tokens: list[int]) -> Tensor:
+    inputs = {"input_ids": torch.tensor([tokens], device=unwrapped(model).device)}
+    if unwrapped(model).config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = inputs["input_ids"]
+    with evaluating(model):
+        return model(**inputs).logits
 
 
 def _weights_digest(model: nn.Module) -> str:
@@ -178,13 +195,9 @@ def _weights_digest(model: nn.Module) -> str:
 def _merged(model: Any, tokens: list[int]) -> Any:
     if not hasattr(model, "merge_and_unload"):
         raise UserError(f"{type(model).__name__} cannot be merged into one model. Pass the model itself, or LoRA.")
-    inputs = {"input_ids": torch.tensor([tokens])}
-    if unwrapped(model).config.is_encoder_decoder:
-        inputs["decoder_input_ids"] = inputs["input_ids"]
-    with evaluating(model):
-        before = model(**inputs).logits
-        merged = model.merge_and_unload().eval()
-        after = merged(**inputs).logits
+    before = _logits(model, tokens)
+    merged = model.merge_and_unload().eval()
+    after = _logits(merged, tokens)
     if not torch.allclose(before, after, atol=1e-3, rtol=1e-3):
         raise UserError("Merging the adapter changes the model's output. Enable it, or merge it yourself first.")
     return merged

@@ -127,7 +127,7 @@ def checked_passes(
         if not (error_size <= 2 * _close_margin(expected, trace.logits.cpu())).all():
             _say(f"{precision} is off by {float(error_size.max()):.2g} in this model's logits, so the run uses fp32.")
             precision = "fp32"
-    if screened and not screen.is_differentiable(intervention, trace.kept[0][0].z, example):
+    if screened and not screen.is_differentiable(trace):
         _say(f"The hook {intervention.hook.name!r} is not differentiable, so every pair is computed exactly.")
         screened = False
     return ForkPasses(fork, budget, precision, screened)

@@ -53,6 +53,6 @@ class References:
         every = torch.arange(len(self.subject.samples[language].clusters)).numpy()
         items = tuple(shuffled(every, self.seed, "reference", language)[: self.hook.sample_size].tolist())
         batches = list(self.subject.reference(language, items))
-        with blaming(self.hook):
+        with blaming(self.hook, self.hook.prepare):
             prepared = prepare_hook(self.hook, self.subject.model, self.layout, batches, self.seed, language, items)
         return {f"{layer}/{name}": value for layer, values in prepared.items() for name, value in values.items()}

@@ -61,9 +61,15 @@ def audited(example: Example, seed: int, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(generator.random(shape) < AUDIT_RATE)
 
 
-def is_differentiable(intervention: Intervention, z: Tensor, example: Example) -> bool:
-    """Whether autograd follows the hook. One that ignores `z` counts."""
-    layer = Layer("", 0)
+def is_differentiable(trace: Trace) -> bool:
+    """Whether autograd follows the hook in every layer that is estimated. One that ignores `z` counts."""
+    return all(
+        _follows(trace.intervention, kept[0].z, Layer("", number), trace.examples[0])
+        for number, kept in enumerate(trace.kept[:-1])
+    )
+
+
+def _follows(intervention: Intervention, z: Tensor, layer: Layer, example: Example) -> bool:
     with torch.no_grad():
         here, there = (intervention.replacement(each, layer, example) for each in (z, 0.5 * z.flip(0) + 0.1))
     if torch.equal(here, there):

@@ -69,7 +69,10 @@ class Settings:
         self.languages = names(self.languages)
         self.label_order = names(self.label_order)
         conditions = [self.heads] if isinstance(self.heads, str) else self.heads
-        self.heads = names(heads if isinstance(heads, str) else "+".join(heads) for heads in conditions)
+        try:
+            self.heads = names(heads if isinstance(heads, str) else "+".join(heads) for heads in conditions)
+        except TypeError as error:
+            raise UserError(f'heads is {self.heads!r}. Give names, as in ["L3H10", "L3H10+L4H2"].') from error
         self.grid = [grid.lower() for grid in names(self.grid)] or (["none"] if self.heads else list(GRIDS))
         for kind, chosen, choices in [
             ("grid", self.grid, [*GRIDS, "none"]),

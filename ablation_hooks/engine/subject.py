@@ -42,7 +42,7 @@ class Subject(Protocol):
     def samples(self) -> Mapping[str, Sample]: ...
 
     def description(self) -> dict[str, Any]:
-        """The manifest's `model`, `labels`, `label_order`, `parallel`, and `fingerprints` of weights and tokenizer."""
+        """The manifest's `model`, `labels`, `label_order`, `parallel`, `probe`, and the model's `fingerprints`."""
 
     def doubts(self) -> list[str]:
         """What the user should know before trusting the run. May run the model a little."""

@@ -1,9 +1,12 @@
 """What a hook is told, and how it and its `prepare` step are called."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
@@ -56,6 +59,23 @@ def batch_seeds(seed: int, watched: Mapping[str, Inputs], layer: Layer, z: Tenso
     return [example_seed(seed, row[kept]) for row, kept in rows for _ in range(beams)]
 
 
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds the global generators of torch, NumPy and Python, and gives them their states back."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    with ExitStack() as restore:
+        for generator in generators:
+            restore.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
+        restore.callback(np.random.set_state, np.random.get_state())
+        np.random.seed(seed % 2**32)
+        restore.callback(random.setstate, random.getstate())
+        random.seed(seed)
+        yield
+
+
 def replacement(hook: Hook, z: Tensor, site: Site) -> Tensor:
     """The hook's output for all the heads. It gets a copy, which it may change in place."""
     result = hook.function(z.clone(), site)
@@ -92,8 +112,7 @@ def prepare_hook(
         z = pad_sequence(rows, batch_first=True)
         mask = pad_sequence([row.new_ones(len(row), dtype=torch.bool) for row in rows], batch_first=True)
         site = Site(layer.stack, layer.number, tuple(layout[layer]), mask, language, items, {}, lambda: seeds)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed_of(seed, language, str(layer)))
+        with seeded(seed_of(seed, language, str(layer)), z.device):
             result = hook.prepare(z, site)
         if not isinstance(result, Mapping) or not all(isinstance(value, Tensor) for value in result.values()):
             raise UserError(f"The prepare step of the hook {hook.name!r} ({hook.file}) must return a dict of tensors.")

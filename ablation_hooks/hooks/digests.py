@@ -1,9 +1,13 @@
 """Short digests that are the same in every process: seeds, and fingerprints of tensors and code."""
 
 import ast
+from argparse import Namespace
 from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
+from enum import Enum
 from functools import partial
-from types import CodeType, FunctionType
+from pathlib import PurePath
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import xxhash
@@ -36,24 +40,23 @@ def source_digest(source: bytes) -> str:
     return digest(ast.unparse(tree))
 
 
-def function_digest(function: Callable[..., Any] | None, containers: bool) -> str:
-    """Of a function's code and of the values and neighbouring functions that it reads.
-
-    Lists and dicts count only with `containers`, because a running function may fill them.
-    """
+def function_digest(function: Callable[..., Any] | None) -> str:
+    """Of a function's code and of the values and neighbouring functions that it reads."""
     seen: set[int] = set()
     home = getattr(getattr(function, "func", function), "__module__", None)
 
     def describe(value: Any) -> Iterator[object]:
-        if isinstance(value, str | bytes | int | float | None):
+        if isinstance(value, str | bytes | int | float | range | slice | Enum | PurePath | None):
             yield value
-        elif isinstance(value, frozenset):
+        elif isinstance(value, set | frozenset):
             yield sorted(map(repr, value))
         elif isinstance(value, tuple):
             for member in value:
                 yield from describe(member)
         elif hasattr(type(value), "detach"):
             yield tensor_digest(value)
+        elif hasattr(type(value), "__array__"):
+            yield value.__array__().tolist()
         elif isinstance(value, CodeType):
             yield from describe((value.co_code, value.co_names, value.co_consts))
         elif isinstance(value, partial):
@@ -62,10 +65,14 @@ def function_digest(function: Callable[..., Any] | None, containers: bool) -> st
             seen.add(id(value))
             if isinstance(value, FunctionType):
                 yield from describe(_reads(value) if value.__module__ == home else value.__qualname__)
-            elif containers and isinstance(value, list | dict):
+            elif isinstance(value, list | dict):
                 yield from describe(tuple(value.items() if isinstance(value, dict) else value))
             elif type(value).__module__ == home and hasattr(value, "__dict__"):
                 yield from describe((*vars(type(value)).values(), *vars(value).items()))
+            elif hasattr(type(value), "named_parameters"):
+                yield from describe(tuple(value.state_dict().items()))
+            elif isinstance(value, Namespace | SimpleNamespace) or is_dataclass(type(value)):
+                yield from describe(tuple(getattr(value, "__dict__", {}).items()))
 
     return digest(*describe(function))
 

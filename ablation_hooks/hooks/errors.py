@@ -11,7 +11,7 @@ class UserError(ValueError):
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     """The error for a name that is not among `choices`, with the nearest one."""
     options = list(choices)
-    nearest = get_close_matches(name, options, n=1)
+    nearest = get_close_matches(str(name), options, n=1)
     guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UserError(f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(options)}.")
 

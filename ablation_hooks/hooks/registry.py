@@ -2,13 +2,14 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
 from os import PathLike
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from ablation_hooks.hooks.digests import digest, function_digest, source_digest
@@ -28,15 +29,26 @@ class Hook:
     sample_size: int
     positionwise: bool
     file: str
-    code: str
-    from_plugin_file: bool = False
+    source: str | None = None
+    """The digest of its file, if that is a plugin file."""
 
     def fingerprint(self) -> str:
-        if self.from_plugin_file:
-            return self.code
-        # A script may change a constant after it has registered the hook.
-        now = (function_digest(function, containers=False) for function in (self.function, self.prepare))
-        return digest(self.code, self.sample_size, *now)
+        if self.source:
+            return self.source
+        now = self._state()
+        return _states_before_running.get(now, now)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """What a hook changes by itself, such as a cache or a log, does not make it another hook."""
+        before = self.fingerprint()
+        try:
+            yield
+        finally:
+            _states_before_running[self._state()] = before
+
+    def _state(self) -> str:
+        return self.source or digest(function_digest(self.function), function_digest(self.prepare), self.sample_size)
 
 
 @dataclass
@@ -64,6 +76,7 @@ class Catalogue:
 
 _registered: dict[tuple[str, str], Hook] = {}
 _loading: list[list[Hook]] = []
+_states_before_running: dict[str, str] = {}
 
 
 def register_hook(
@@ -83,9 +96,10 @@ def register_hook(
     file = caller.get("__file__") or caller.get("__name__", "")
 
     def register(function: Function) -> Function:
-        code = digest(function_digest(function, containers=True), function_digest(prepare, containers=True))
-        hook = Hook(name, function, prepare, sample_size, positionwise, file, code)
+        hook = Hook(name, function, prepare, sample_size, positionwise, file)
         if _loading and caller.get("__name__", "").startswith(ENTRY_POINTS):
+            if any(each.name == name for each in _loading[-1]):
+                raise UserError(f"The file registers the hook {name!r} twice. Rename one.")
             _loading[-1].append(hook)
         else:
             _registered[name, file] = hook
@@ -109,13 +123,17 @@ def find_hook(name: str) -> Hook:
     return (at_hand if name in at_hand.claims else catalogue()).get(name)
 
 
-def failure(error: BaseException, file: str) -> str:
-    """`file, line N: the error`, at the plugin's own last line in the traceback."""
+def failure(error: BaseException, file: str, called: object = None) -> str:
+    """`file, line N: the error`, at the plugin's own last line in the traceback, or at a function never entered."""
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "<frozen" not in frame.filename]
-    frame = ([frame for frame in frames if frame.filename == file] or frames)[-1]
-    return f"{frame.filename}, line {frame.lineno}: {type(error).__name__}: {first_line(error)}"
+    own = [frame for frame in frames if frame.filename == file]
+    frame = (own or [frame for frame in frames if frame.name == "<module>"] or frames)[-1]
+    place = f"{frame.filename}, line {frame.lineno}"
+    if not own and isinstance(called, FunctionType):
+        place = f"{called.__code__.co_filename}, line {called.__code__.co_firstlineno}"
+    return f"{place}: {type(error).__name__}: {first_line(error)}"
 
 
 def _collect(folders: list[Path], broken: Iterable[str]) -> Catalogue:
@@ -148,7 +166,7 @@ def _load_file(path: Path, source: bytes) -> list[Hook]:
         exec(compile(source, str(path), "exec"), vars(module))
     finally:
         hooks = _loading.pop()
-    return [replace(hook, code=source_digest(source), from_plugin_file=True) for hook in hooks]
+    return [replace(hook, source=source_digest(source)) for hook in hooks]
 
 
 def _load_entry_points() -> list[str]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ablation_hooks.hooks.errors import UserError
 from ablation_hooks.runs.files import write_atomically
 
@@ -25,6 +27,7 @@ languages     {code: {name, family, branch, script, examples}}; `examples` is th
 plan          what the latest command asked for: examples {code: n}, conditions [name, ...]
 unit_size     examples in a unit
 fingerprints  weights, tokenizer, hook, data {code: ...}, alignment {code: ...}
+probe         some of the model's logits on a fixed input, which show a changed config or hooks left on the model
 warnings      what the user was told to doubt
 versions      {library: version}
 """
@@ -80,13 +83,21 @@ def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
     for name in _FIXED_SETTINGS:
         yield from changed(f"--{name.replace('_', '-')}", was.get(name), now.get(name))
     yield from changed("--label-order", ",".join(stored["label_order"]), ",".join(wanted["label_order"]))
-    if now["dtype"] not in ("auto", was["dtype"], stored["precision"]):
+    if now["dtype"] not in ("auto", was["dtype"], *stored["precision"].split("+")):
         yield from changed("the precision, --dtype", stored["precision"], now["dtype"])
     old, new = stored["fingerprints"], wanted["fingerprints"]
     for name, what in _FINGERPRINTS.items():
         if old[name] != new[name] and (name != "hook" or was["hook"] == now["hook"]):
             yield what
+    if all(old[name] == new[name] for name in ("weights", "tokenizer")) and not _same_probe(stored, wanted):
+        yield "the model's output, with the same weights: its config, or the hooks on it"
     if (was["task"], was["split"]) == (now["task"], now["split"]):
         other_data = [code for code, digest in new["data"].items() if old["data"].get(code, digest) != digest]
         if other_data:
             yield f"the data of {', '.join(other_data)}"
+
+
+def _same_probe(stored: Manifest, wanted: Manifest) -> bool:
+    old, new = stored.get("probe", wanted["probe"]), wanted["probe"]
+    # Devices round differently.
+    return np.allclose(old, new, rtol=0, atol=1e-4 * np.abs(old).max(initial=1))

@@ -222,3 +222,9 @@ def test_a_hook_that_is_not_differentiable_is_computed_exactly(tmp_path):
     register_hook("test-sign")(lambda z, site: z.sign())
     with pytest.warns(UserWarning, match="not differentiable"):
         assert swept(tmp_path, mode="screened", hook="test-sign", limit=3).examples()["exact"].all()
+
+
+def test_a_hook_must_be_differentiable_in_every_layer(tmp_path):
+    register_hook("test-round")(lambda z, site: z.round() if site.layer else z * 0.5)
+    with pytest.warns(UserWarning, match="not differentiable"):
+        assert swept(tmp_path, mode="screened", hook="test-round", limit=3).examples()["exact"].all()

@@ -1,10 +1,13 @@
 import json
+from argparse import Namespace
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 from tiny import DEMO, assert_same_rows, classifier, demo_rows, tokenizer, write_data
 
-from ablation_hooks import UserError, load_run, sweep
+from ablation_hooks import UserError, ablate, load_run, register_hook, sweep
 from ablation_hooks.engine.classifier import Classifier
 from ablation_hooks.engine.folder import locked
 
@@ -92,6 +95,47 @@ def test_one_other_weight_is_refused(tmp_path):
     model.bert.encoder.layer[1].output.dense.weight.data[5, 7] += 1e-3
     with pytest.raises(UserError, match="the model's weights"):
         swept(tmp_path, model)
+
+
+def test_the_same_weights_under_another_config_or_a_hook_are_refused(tmp_path):
+    model = classifier()
+    swept(tmp_path, model)
+    with pytest.raises(UserError, match="its config, or the hooks on it"):
+        swept(tmp_path, classifier(layer_norm_eps=0.1))
+    with ablate(model, "L0H0"), pytest.raises(UserError, match="its config, or the hooks on it"):
+        swept(tmp_path, model)
+    assert swept(tmp_path, model, limit=9).progress() == (36, 36)
+
+
+@pytest.mark.parametrize(
+    ("held", "read", "change"),
+    [
+        ({"scale": 0.5}, lambda held: held["scale"], lambda held: held.update(scale=0.0)),
+        (np.array([0.5]), lambda held: held.item(), lambda held: held.fill(0)),
+        ({1}, len, lambda held: held.add(2)),
+        (Namespace(scale=0.5), lambda held: held.scale, lambda held: setattr(held, "scale", 0.0)),
+        (torch.nn.PReLU(), lambda held: held.weight.item(), lambda held: held.weight.data.zero_()),
+    ],
+)
+def test_a_change_in_what_a_hook_reads_is_refused_but_its_own_log_is_not(held, read, change, tmp_path):
+    calls = []
+
+    @register_hook("reading")
+    def reading(z, site):
+        calls.append(site.layer)
+        return z * read(held)
+
+    for limit in (1, 2):
+        swept(tmp_path, hook="reading", limit=limit)
+    change(held)
+    with pytest.raises(UserError, match="the hook's code"):
+        swept(tmp_path, hook="reading")
+
+
+def test_a_run_that_auto_has_extended_still_takes_its_first_command(tmp_path):
+    for limit, dtype in enumerate(["bf16", "auto", "bf16"], start=1):
+        run = swept(tmp_path, limit=limit, dtype=dtype)
+    assert run.progress() == (12, 12)
 
 
 def test_moved_data_resumes_and_changed_data_is_refused(tmp_path):

@@ -61,6 +61,18 @@ def test_a_model_with_no_trained_classifier_is_refused(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_classifier_that_was_saved_untrained_is_warned_of(tmp_path):
+    model = type(classifier()).from_pretrained(save_checkpoint(tmp_path / "encoder", classifier().bert), num_labels=3)
+    with pytest.warns(UserWarning, match="before any training"):
+        assert swept(save_checkpoint(tmp_path / "model", model), tmp_path / "run", limit=1).manifest["warnings"]
+
+
+@pytest.mark.parametrize("option", [{"hook": print}, {"dtype": torch.float32}, {"heads": [(0, 1)]}, {"heads": 3}])
+def test_an_option_of_the_wrong_type_is_named(option, checkpoint, tmp_path):
+    with pytest.raises(UserError, match=next(iter(option))):
+        swept(checkpoint, tmp_path, **option)
+
+
 def test_an_adapter_with_no_classifier_is_refused(tmp_path):
     base = type(classifier().bert).from_pretrained(save_checkpoint(tmp_path / "encoder", classifier().bert))
     peft.get_peft_model(base, peft.LoraConfig(target_modules=["query"])).save_pretrained(tmp_path / "adapter")

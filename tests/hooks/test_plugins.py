@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from tiny import DEMO, ROOT, assert_same_rows
 
@@ -75,6 +76,28 @@ def test_one_file_found_twice_loads_once_and_two_files_may_not_share_a_name(swep
     plugin(tmp_path / "plugins", "mine", "return z", file="rival")
     with pytest.raises(UserError, match=r"Both .*mine\.py and .*rival\.py"):
         swept(hook="mine")
+
+
+def test_one_file_may_not_use_a_name_twice(swept, tmp_path):
+    path = plugin(tmp_path / "plugins", "mine")
+    path.write_text(2 * path.read_text())
+    with pytest.raises(UserError, match=r"mine\.py, line 8: .*twice"):
+        swept(hook="mine")
+
+
+def test_a_hook_with_the_wrong_arguments_is_named_by_its_own_file(swept, tmp_path):
+    path = plugin(tmp_path / "plugins", "mine")
+    path.write_text(path.read_text().replace("z, site", "z"))
+    with pytest.raises(UserError, match=r"mine\.py, line 3: TypeError"):
+        swept(hook="mine")
+
+
+def test_the_global_generators_are_seeded_for_a_hook_and_given_back(swept, tmp_path):
+    plugin(tmp_path / "plugins", "mine", "import numpy, random; return z * numpy.random.rand() + random.random()")
+    first = swept("a", hook="mine")
+    np.random.seed(1)
+    assert_same_rows(first, swept("b", hook="mine"))
+    assert np.random.rand() == np.random.RandomState(1).rand()
 
 
 def test_importing_the_package_runs_no_plugin_and_no_torch(tmp_path):

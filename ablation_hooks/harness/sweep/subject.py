@@ -59,6 +59,7 @@ class MultipleChoice:
             "label_order": self._labels,
             "parallel": languages.are_translations(tasks),
             "fingerprints": self._loaded.fingerprints,
+            "probe": self._loaded.probe,
             "harness": version("lm_eval"),
         }
 
