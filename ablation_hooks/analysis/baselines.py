@@ -45,13 +45,16 @@ def _row(blocks: list[Block], scores: Scores, measures: list[str], binary: bool)
 def _chance(blocks: list[Block], labels: int) -> float:
     """Always naming the commonest label is at chance by this measure, however unbalanced the labels."""
     gold, predicted = (
-        np.bincount(
-            np.concatenate([getattr(block, name).ravel() for block in blocks]).astype(int) + 1, minlength=labels + 1
-        )
+        np.concatenate([getattr(block, name).ravel() for block in blocks]).astype(int) + 1
         for name in ("label", "prediction")
     )
-    if np.count_nonzero(gold) > 1:
-        return float(gold @ predicted / gold.sum() ** 2)
-    # Where the right answer is always listed first, the labels say only how many choices there are.
-    choices = np.count_nonzero((gold + predicted)[1:])
-    return 1 / choices if choices > 1 else np.nan
+    choices = np.concatenate([np.zeros(len(b.items)) if b.choices is None else b.choices for b in blocks])
+    if gold.min() == gold.max():
+        # Where the right answer is always listed first, dealing the predictions anew would change nothing.
+        return float(np.mean(1 / choices)) if choices.all() else np.nan
+    # A prediction can only go to an item with as many choices.
+    hits = [
+        np.bincount(predicted[alike], minlength=labels + 1)[gold[alike]].mean()
+        for alike in (choices == count for count in np.unique(choices))
+    ]
+    return float(sum(hits) / len(gold))

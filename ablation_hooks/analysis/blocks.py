@@ -55,7 +55,7 @@ def read_block(rows: pd.DataFrame, language: str, labels: dict[str, int]) -> tup
         arrays |= {"label": layout.per_item(label, "label"), "prediction": layout.spread(prediction, -1)}
     if (logprob := _logprob(rows, "logprob")) is not None:
         arrays["logprob"] = layout.spread(logprob, np.nan)
-        arrays |= _calibrated(layout, logprob)
+        arrays |= _from_every_label(layout, logprob)
     return Block(pd.Index(items), clusters, layout.spread(score, np.nan), **arrays), conditions
 
 
@@ -154,13 +154,16 @@ def _screen(layout: _Layout) -> dict[str, np.ndarray]:
     }
 
 
-def _calibrated(layout: _Layout, logprob: np.ndarray) -> dict[str, np.ndarray]:
-    """Needs the log-probability of every label: columns whose probabilities sum to 1."""
+def _from_every_label(layout: _Layout, logprob: np.ndarray) -> dict[str, np.ndarray]:
+    """Needs columns whose probabilities sum to 1. An item with fewer choices leaves some empty."""
     columns = [name for name in layout.rows if column_key(name).startswith("logprob_")]
     labels = [values for name in columns if (values := cells.numbers(layout.rows, name)) is not None]
-    if len(labels) < 2 or not all(np.isfinite(values).all() and values.max() <= ROUNDING for values in labels):
+    if len(labels) < 2 or any(np.nanmax(values) > ROUNDING for values in labels):
         return {}
-    if np.abs(sum(np.exp(values) for values in labels) - 1).max() > 0.01:
+    if np.abs(sum(np.nan_to_num(np.exp(values)) for values in labels) - 1).max() > 0.01:
         return {}
+    choices = layout.spread(np.sum(~np.isnan(labels), axis=0, dtype=np.int32), 0)[:, 0].copy()
+    if not all(np.isfinite(values).all() for values in labels):
+        return {"choices": choices}
     gaps = np.stack([layout.spread((values - logprob).astype(np.float32), np.nan) for values in labels])
-    return {"calibrated": calibrated_logprob(gaps)}
+    return {"choices": choices, "calibrated": calibrated_logprob(gaps)}

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ablation_hooks.analysis.blocks import ROUNDING
-from ablation_hooks.analysis.measures import all_or_nothing
+from ablation_hooks.analysis.measures import all_or_nothing, constant_logprobs
 from ablation_hooks.analysis.scores import CUSTOM, Scores
 from ablation_hooks.analysis.screening import FEWEST_AUDITS
 from ablation_hooks.analysis.settings import FEWEST_CLUSTERS
 from ablation_hooks.hooks.heads import GRIDS
 from ablation_hooks.runs.audit import Audit
+
+_NO_CHANCE = "chance is unknown, so no language is flagged or left out for being near it."
 
 
 def caveats(scores: Scores) -> Iterator[str]:
@@ -19,6 +21,8 @@ def caveats(scores: Scores) -> Iterator[str]:
     logprobs = [block.logprob for block in scores.languages.values() if block.logprob is not None]
     if positive := sum(int((values > ROUNDING).sum()) for values in logprobs):
         yield f"The `logprob` of {positive:,} rows is above 0, which no probability gives. It is used as it is."
+    if 0 < len(constant := constant_logprobs(scores)) < len(scores.languages):
+        yield f"The `logprob` of {', '.join(constant)} is one number in every row, so no language's is used."
     yield from _of_labels(scores)
     if scores.audit:
         yield from _of_screen(scores.audit)
@@ -30,13 +34,17 @@ def _of_labels(scores: Scores) -> Iterator[str]:
     gold, predicted, blank, unlike = set(), set(), 0, 0
     for block in scores.languages.values():
         if block.label is None or block.prediction is None:
-            if len(scores.languages) > 1:
-                yield "Without labels and predictions chance is unknown, so no language is left out for being near it."
+            if len(scores.languages) > 1 or scores.manifest:
+                yield f"Without one label for every item, and predictions, {_NO_CHANCE}"
             return
         gold |= set(block.label.tolist())
         predicted |= set(np.unique(block.prediction).tolist()) - {-1}
         blank += int((block.prediction[block.score == 0] < 0).sum())
         unlike += int((block.score == (block.prediction != block.label[:, None])).sum())
+    if len(gold) == 1:
+        yield "Every item has the same label, so macro-F1 says nothing here."
+        if any(block.choices is None for block in scores.languages.values()):
+            yield f"With one label and no `logprob_<label>` columns to count the choices by, {_NO_CHANCE}"
     if blank:
         yield f"The `prediction` of {blank:,} rows is empty. They count as wrong."
     if gold - predicted and predicted - gold and scores.clusters >= FEWEST_CLUSTERS:

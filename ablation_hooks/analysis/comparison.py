@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import combinations
+from posixpath import normpath
 
 import numpy as np
 import pandas as pd
@@ -75,10 +76,11 @@ class Comparison(Sections):
     def _agreement(self, a: str, b: str, grid: str) -> pd.DataFrame:
         first, second = self.runs[a], self.runs[b]
         bases = [_base_model(run) for run in (first, second)]
-        if all(bases) and bases[0] != bases[1]:
+        weights = [(run.manifest or {}).get("fingerprints", {}).get("weights") for run in (first, second)]
+        if all(bases) and bases[0] != bases[1] and not (all(weights) and weights[0] == weights[1]):
             raise Absent(
-                f"{a} and {b} have different base models ({bases[0]} and {bases[1]}), "
-                "so a head of one is not a head of the other."
+                f"{a} and {b} have different base models on record ({bases[0]} and {bases[1]}), so a head of one need "
+                "not be a head of the other. If both come from one checkpoint, compare their `examples()` as tables."
             )
         left_out = {*first._at_chance, *second._at_chance}
         table = transfer.profile_agreement(first._scores, second._scores, grid, self.settings, left_out)
@@ -97,7 +99,7 @@ class Comparison(Sections):
                 "the runs were fine-tuned from the same checkpoint."
             )
         settings = [run.manifest.get("settings", {}) for run in self.runs.values() if run.manifest]
-        for option in ("hook", "max_length", "mode"):
+        for option in ("hook", "max_length", "mode", "metric", "num_fewshot"):
             if len(values := sorted({str(own.get(option)) for own in settings})) > 1:
                 notes.append(f"The runs also differ in --{option.replace('_', '-')}: {' and '.join(values)}.")
         return notes
@@ -105,4 +107,5 @@ class Comparison(Sections):
 
 def _base_model(run: Analysis) -> str | None:
     model = (run.manifest or {}).get("model", {})
-    return model.get("base") or model.get("name")
+    name = model.get("base") or model.get("name")
+    return name and normpath(name)

@@ -11,11 +11,20 @@ from ablation_hooks.analysis.settings import MEASURES
 def available_measures(scores: Scores) -> list[str]:
     blocks = list(scores.languages.values())
     logprobs = [block.logprob for block in blocks if block.logprob is not None]
-    # A constant column is a placeholder. Taken at its word, it would make every head dispensable.
     varied = len(logprobs) == len(blocks) and any(np.nanmin(values) < np.nanmax(values) for values in logprobs)
+    varied = varied and not constant_logprobs(scores)
     labelled = all(block.prediction is not None for block in blocks)
     usable = {"accuracy": True, "macro_f1": labelled, "logprob": varied, "sensitivity": varied}
     return [measure for measure in MEASURES if usable[measure]]
+
+
+def constant_logprobs(scores: Scores) -> list[str]:
+    """The languages whose column is a placeholder. Taken at its word, it would make every head dispensable."""
+    return [
+        language
+        for language, block in scores.languages.items()
+        if block.logprob is not None and len(block.items) > 1 and np.nanmin(block.logprob) == np.nanmax(block.logprob)
+    ]
 
 
 def all_or_nothing(scores: Scores) -> bool:

@@ -10,7 +10,7 @@ from ablation_hooks.hooks.heads import parse_term
 from ablation_hooks.runs.audit import Audit
 
 CUSTOM = "custom"
-_PER_ITEM = ("items", "clusters", "label")
+_PER_ITEM = ("items", "clusters", "label", "choices")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Block:
     label: np.ndarray | None = None
     prediction: np.ndarray | None = None
     """Codes of labels, the same in every language; -1 for none."""
+    choices: np.ndarray | None = None
+    """How many labels each item could take, where the table has all their log-probabilities."""
     logprob: np.ndarray | None = None
     calibrated: np.ndarray | None = None
     """`logprob` once each condition has its own temperature."""

@@ -1,5 +1,6 @@
 """Differences between a reference language and the others, and between two runs on the same items."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
@@ -43,6 +44,8 @@ def gap_table(scores: Scores, settings: Settings) -> pd.DataFrame:
 
 def difference_table(first: Scores, second: Scores) -> pd.DataFrame:
     """The second run's baseline is treated as a condition of the first."""
+    if _differing(first, second, ["task", "split", "metric"]) == ["metric"]:
+        raise Absent("The runs differ in --metric, so their accuracies are not the same quantity.")
     blocks = {
         language: Block(a.items, a.clusters, np.column_stack([a.score[:, 0], b.score[:, 0]]))
         for language, (a, b) in _paired(first, second).items()
@@ -105,10 +108,8 @@ def _reference(languages: list[str], reference: str) -> str:
 
 def _paired(first: Scores, second: Scores) -> dict[str, tuple[Block, Block]]:
     """Each language's items that both runs hold, in one order and with the first run's clusters."""
-    settings = [(scores.manifest or {}).get("settings", {}) for scores in (first, second)]
-    for option in ("task", "split"):
-        if all(settings) and settings[0].get(option) != settings[1].get(option):
-            raise Absent(f"The runs differ in --{option}, so they do not share their items.")
+    if differing := _differing(first, second, ["task", "split"]):
+        raise Absent(f"The runs differ in --{differing[0]}, so they do not share their items.")
     data = [(scores.manifest or {}).get("fingerprints", {}).get("data", {}) for scores in (first, second)]
     pairs = {}
     for language in (name for name in first.languages if name in second.languages):
@@ -124,6 +125,16 @@ def _paired(first: Scores, second: Scores) -> dict[str, tuple[Block, Block]]:
     if not pairs:
         raise Absent("The runs have no item of any language in common. Give both the same languages and --seed.")
     return pairs
+
+
+def _differing(first: Scores, second: Scores, options: list[str]) -> list[str]:
+    """A list of the harness's tasks or their splits may be in any order."""
+    settings = [(scores.manifest or {}).get("settings", {}) for scores in (first, second)]
+    return [
+        option
+        for option in options
+        if all(settings) and len({frozenset(re.split("[:,]", str(own.get(option)))) for own in settings}) > 1
+    ]
 
 
 def _same_partition(first: np.ndarray, second: np.ndarray) -> bool:

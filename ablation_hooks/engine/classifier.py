@@ -56,7 +56,7 @@ class Classifier:
         return {
             "model": {
                 "name": self._loaded.name,
-                "base": self._loaded.base,
+                "base": self._loaded.base or (self._loaded.training or {}).get("recipe", {}).get("model"),
                 "architecture": architecture,
                 "languages_seen": languages_seen(self._loaded.training),
             },

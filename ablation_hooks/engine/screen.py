@@ -71,7 +71,7 @@ def is_differentiable(trace: Trace) -> bool:
 
 def _follows(intervention: Intervention, z: Tensor, layer: Layer, example: Example) -> bool:
     with torch.no_grad():
-        here, there = (intervention.replacement(each, layer, example) for each in (z, 0.5 * z.flip(0) + 0.1))
+        here, there = (intervention.replacement(each, layer, example) for each in (z, 2 * z.flip(0) + 1))
     if torch.equal(here, there):
         return True
     z = z.clone().requires_grad_()

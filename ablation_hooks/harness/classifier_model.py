@@ -16,6 +16,7 @@ from ablation_hooks.engine import labels
 from ablation_hooks.engine.classifier import longest_input
 from ablation_hooks.engine.devices import default_device
 from ablation_hooks.engine.loading import adopt_classifier, load_classifier
+from ablation_hooks.engine.options import whole
 from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
 from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
 from ablation_hooks.harness.classifier_task import MARK, TASK
@@ -46,6 +47,7 @@ class AblatedClassifier(LM):
         batch_size: int | str = 1,
         max_batch_size: int | None = None,
         device: str | None = None,
+        trust_remote_code: bool = False,  # For the flag of that name. No supported classifier has code of its own.
         **others: Any,
     ) -> None:
         super().__init__()
@@ -55,7 +57,10 @@ class AblatedClassifier(LM):
         chosen = chosen_hook(hook, plugins)
         # The harness's command line asks for cuda:0 unless told otherwise, whatever the machine has.
         usable = device and (torch.cuda.is_available() or not device.startswith("cuda"))
-        place = torch.device(str(device)) if usable else default_device()
+        try:
+            place = torch.device(str(device)) if usable else default_device()
+        except RuntimeError as error:
+            raise unknown("device", str(device), ["cpu", "cuda", "cuda:0"]) from error
         tokenizer = AutoTokenizer.from_pretrained(tokenizer) if isinstance(tokenizer, str) else tokenizer
         with _in_the_words_of_model_args():
             settings = Settings(max_length=max_length, label_order=str(label_order).replace("+", ","))
@@ -69,7 +74,13 @@ class AblatedClassifier(LM):
         self._max_length = min(settings.max_length, longest_input(self._model) or settings.max_length)
         self._ablation = Ablation.of(self._model, heads, chosen)
         automatic = min(_AUTO_BATCH, max_batch_size or _AUTO_BATCH)
-        self._batch_size = self._ablation.batch_size(automatic if "auto" in str(batch_size) else int(batch_size))
+        asked = automatic if "auto" in str(batch_size) else whole("--batch_size", int(batch_size), 1)
+        self._batch_size = self._ablation.batch_size(asked)
+
+    @property
+    def tokenizer_name(self) -> str:
+        """The harness asks for it only to apply a chat template."""
+        raise UserError("A classifier has no chat template. Leave out --apply_chat_template.")
 
     def loglikelihood(self, requests: list[Any]) -> list[tuple[float, bool]]:
         """Each label's log-probability, and whether it is the prediction."""
@@ -97,7 +108,7 @@ class AblatedClassifier(LM):
         return {"ablation": self._ablation.record(), **self._identity()}
 
     def set_cache_hook(self, cache_hook: Any) -> None:
-        self._ablation.keep_apart(cache_hook, self._identity())
+        self._ablation.keep_apart(cache_hook, self._identity(), self._loaded.probe)
         super().set_cache_hook(cache_hook)
 
     def _identity(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The harness's own command line, with our model types and tasks on offer."""
 
+import re
 import sys
 import traceback
 from collections.abc import Sequence
@@ -28,10 +29,16 @@ class _WithOurTasks(lm_eval.tasks.TaskManager):
 
 
 def run(words: Sequence[str]) -> None:
+    _refuse_lost_heads(" ".join(words))
     before = sys.argv, lm_eval.tasks.TaskManager
     sys.argv, lm_eval.tasks.TaskManager = ["lm-eval", *words], _WithOurTasks
     try:
         cli_evaluate()
+    except TypeError as error:
+        if not (stray := re.search(r"__init__\(\) got an unexpected keyword argument '(\w+)'", str(error))):
+            raise
+        cure = "Use --model ablated." if stray[1] in ("heads", "hook", "plugins") else "Remove it from --model_args."
+        raise UserError(f"This model takes no argument {stray[1]!r}. {cure}") from error
     except ValueError as error:
         for start, cure in _CURES.items():
             if str(error).startswith(start):
@@ -41,3 +48,9 @@ def run(words: Sequence[str]) -> None:
         raise
     finally:
         sys.argv, lm_eval.tasks.TaskManager = before
+
+
+def _refuse_lost_heads(line: str) -> None:
+    """The harness splits at commas, and keeps the last of two arguments with one name."""
+    if len(re.findall(r"[ ,=]heads=", line)) > 1 or re.search(r"[ ,=]heads=[^ ,]+, ?(\w+:)?L\d+", line):
+        raise UserError("Give heads once. Join heads with +, as in heads=L3H10+L4H2.")

@@ -9,7 +9,7 @@ from torch import Tensor
 from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
 from ablation_hooks.harness.kinds import refuse_encoder
 from ablation_hooks.hooks.digests import digest, tensor_digest
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.hooks.errors import UserError, first_line
 
 
 class AblatedLM(HFLM):
@@ -30,7 +30,12 @@ class AblatedLM(HFLM):
         if arguments.get("tp_plan"):
             raise UserError("With tp_plan, each process holds only some of a layer's heads. Use parallelize=True.")
         chosen = chosen_hook(hook, plugins)
-        super().__init__(pretrained, **arguments)
+        try:
+            super().__init__(pretrained, **arguments)
+        except OSError as error:
+            raise UserError(
+                f"Cannot load the model {pretrained!r} ({first_line(error)[:100]}). Check the name and the network."
+            ) from error
         self._ablation = Ablation.of(self.model, heads, chosen)
         self.batch_size_per_gpu: int | str = self._ablation.batch_size(self.batch_size_per_gpu)
 

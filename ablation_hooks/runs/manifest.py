@@ -17,7 +17,7 @@ Manifest = dict[str, Any]
 """
 format        FORMAT
 settings      the latest command's options: model, task, data, split, seed, max_length, hook, mode, dtype, ...
-model         name, base (the checkpoint under an adapter), architecture, languages_seen in fine-tuning (if known)
+model         name, architecture; if known, base (the checkpoint it was fine-tuned from) and languages_seen in that
 precision     "fp32", "bf16" or "int8", as really used; joined by + if the run moved between devices
 labels        the task's label names
 label_order   the same names, in the order of the model's outputs
@@ -94,7 +94,7 @@ def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
     if (was["task"], was["split"]) == (now["task"], now["split"]):
         other_data = [code for code, digest in new["data"].items() if old["data"].get(code, digest) != digest]
         if other_data:
-            yield f"the data of {', '.join(other_data)}"
+            yield f"the data of {', '.join(other_data)}" + ", its prompts or its scoring" * ("harness" in wanted)
 
 
 def _same_probe(stored: Manifest, wanted: Manifest) -> bool:

@@ -72,7 +72,10 @@ def test_seeds_give_the_ceiling_for_agreement_between_runs():
 def test_heads_of_different_base_models_are_not_compared(tmp_path):
     write_run(MODEL, tmp_path, unit_size=300)
     run = load_run(tmp_path)
-    comparison = analyze([run, replace(run, manifest=run.manifest | {"model": {"name": "x", "base": "another"}})])
+    moved = run.manifest | {"model": {"name": "x", "base": "another"}}
+    assert "base models" not in (analyze([run, replace(run, manifest=moved)]).why_absent("run_agreement") or "")
+    other = moved | {"fingerprints": moved["fingerprints"] | {"weights": "other"}}
+    comparison = analyze([run, replace(run, manifest=other)])
     assert "different base models" in comparison.why_absent("run_agreement")
     assert len(comparison.run_differences) == 4
 

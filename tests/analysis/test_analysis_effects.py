@@ -182,6 +182,27 @@ def test_a_language_at_chance_is_flagged_and_left_out_unless_asked_for():
     assert analyze(examples, include_chance=True).agreement.loc[0, "languages"] == 3
 
 
+@pytest.mark.parametrize("gold_first", [True, False])
+def test_blind_guesses_among_a_varying_number_of_choices_are_at_chance(gold_first):
+    generator = np.random.default_rng(0)
+    choices = generator.choice([2, 3, 10], 3000)
+    rows = {"language": "en", "item": range(3000), "condition": "baseline", "logprob": -np.log(choices)}
+    rows |= {"label": 0 if gold_first else generator.integers(choices), "prediction": generator.integers(choices)}
+    rows |= {f"logprob_{label}": np.where(label < choices, -np.log(choices), np.nan) for label in range(10)}
+    analysis = analyze(pd.DataFrame(rows))
+    assert analysis.baselines["chance"].tolist() == pytest.approx([np.mean(1 / choices)] * 2, abs=0.005)
+    assert analysis.baselines["at_chance"].all()
+    assert any("macro-F1 says nothing" in note for note in analysis.notes) == gold_first
+
+
+def test_a_placeholder_for_one_language_s_logprob_is_no_measurement():
+    examples = Simulation(("de", "en"), 30, 2, 4, ("single",)).examples()
+    examples.loc[examples["language"] == "de", "logprob"] = 0.0
+    analysis = analyze(examples)
+    assert "logprob" not in analysis.measures
+    assert any("`logprob` of de" in note for note in analysis.notes)
+
+
 def test_always_naming_the_commonest_label_is_at_chance():
     rows = {"language": "en", "item": range(500), "condition": "baseline", "prediction": "yes"}
     baseline = analyze(pd.DataFrame(rows | {"label": ["yes"] * 450 + ["no"] * 50}), measure="accuracy").baselines.iloc[

@@ -85,6 +85,22 @@ def test_help_and_mistakes_on_the_command_line(capsys):
     assert "Specify --output_path" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("kind", "arguments", "message"),
+    [
+        ("ablated", "/nowhere", "Cannot load the model"),
+        ("ablated", ",layer=1", "no argument 'layer'"),
+        ("ablated", ",heads=L1H2,L0H1", "Join heads with +"),
+        ("ablated", ",heads=L1H2,heads=L0H1", "Give heads once"),
+        ("hf", ",heads=L1H2", "Use --model ablated"),
+    ],
+)
+def test_a_mistake_in_the_model_s_arguments_is_named(kind, arguments, message, gpt2, folder, capsys):
+    words = ["--model", kind, "--model_args", f"pretrained={gpt2[1]}{arguments}", "--device", "cpu"]
+    assert main(["lm-eval", *words, "--tasks", "cloze", "--include_path", str(folder)]) == 2
+    assert message in capsys.readouterr().err
+
+
 def test_ablations_never_share_cached_scores(gpt2, folder, tmp_path, monkeypatch):
     model, path = gpt2
     for name, factor in [("half", 0.5), ("third", 0.3)]:

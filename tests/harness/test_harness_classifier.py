@@ -94,6 +94,13 @@ def test_the_command_finds_the_group_by_itself(checkpoint, tmp_path, capsys):
     assert "macro_f1" in printed.partition("Groups")[2]
 
 
+@pytest.mark.parametrize("flag", ["--device=gpu", "--batch_size=0", "--apply_chat_template"])
+def test_a_flag_that_a_classifier_cannot_follow_is_named(flag, checkpoint, data, capsys):
+    words = ["--model", "ablated-classifier", "--model_args", f"pretrained={checkpoint}", "--metadata", f"data={data}"]
+    assert main(["lm-eval", *words, "--tasks", "xnli_classifier_en", flag]) == 2
+    assert flag[2:].partition("=")[0] in capsys.readouterr().err.partition("Error: ")[2]
+
+
 def test_ablations_and_label_orders_never_share_cached_scores(checkpoint, data, tmp_path):
     for arguments in ["", ",heads=L0H0", ",heads=L0H0,label_order=neutral+entailment+contradiction", ""]:
         cached = classified(f"pretrained={checkpoint}{arguments}", data, use_cache=str(tmp_path / "cache"))

@@ -16,9 +16,10 @@ from architectures.tiny_models import language_model, operated, saved, tokenizer
 from harness_tools import CLOZE, QUESTION, assert_equals_harness, evaluate, hf, short_rows, swept, write_task
 from tiny import ROOT
 
-from ablation_hooks import UserError, load_run, sweep
+from ablation_hooks import UserError, analyze, load_run, sweep
 from ablation_hooks.cli.main import main
 from ablation_hooks.harness.sweep.languages import LANGUAGES, language_keys
+from ablation_hooks.report.sweep.methods import paragraph
 
 THEIRS = Path(lm_eval.tasks.__file__).parent
 HEADS = "L0H1+L1H2"
@@ -130,6 +131,32 @@ def test_a_task_s_own_scoring_function(model, tmp_path):
         assert_equals_surgery(model, tmp_path, task, "raw", **options)
 
 
+def test_a_run_does_not_go_on_with_another_scoring_function(model, tmp_path):
+    def scored(module, score):
+        (tmp_path / f"{module}.py").write_text(f"def score(doc, results):\n    return {{'acc': {score}}}\n")
+        task = write_task(tmp_path, "own", extra=f"process_results: !function {module}.score", **QUESTION)
+        return swept(model, tmp_path, task, tmp_path / "run", tolerated="function of its own")
+
+    scored("first", 1.0)
+    scored("same", 1.0)
+    with pytest.raises(UserError, match="its scoring"):
+        scored("other", 0.0)
+
+
+def test_reports_name_the_metric_and_do_not_subtract_one_from_another(model, tmp_path):
+    for code in ("en", "de"):
+        write_task(tmp_path, f"quiz_{code}", metric_list=[{"metric": "acc"}, {"metric": "acc_norm"}], **QUESTION)
+    first, reordered, normed = (
+        swept(model, tmp_path, tasks, tmp_path / str(number), metric=metric, num_fewshot=1)
+        for number, (tasks, metric) in enumerate(
+            [("quiz_en,quiz_de", "acc"), ("quiz_de,quiz_en", "acc"), ("quiz_en,quiz_de", "acc_norm")]
+        )
+    )
+    assert analyze([first, reordered]).run_differences["difference"].tolist() == [0, 0, 0]
+    assert "--metric" in analyze([first, normed]).why_absent("run_differences")
+    assert "1-shot, scored by acc_norm" in paragraph(analyze(normed))
+
+
 def test_a_task_that_shuffles_gets_the_harness_s_seed_and_the_caller_keeps_its_own(model, tmp_path):
     (tmp_path / "own.py").write_text(FUNCTIONS)
     task = write_task(tmp_path, "mixed", extra="doc_to_text: !function own.shuffled", doc_to_choice=["a", "b c", "d"])
@@ -178,6 +205,7 @@ def test_the_languages_of_the_five_benchmarks_are_known(group):
 def test_names_that_are_no_language_of_their_own_stay_names():
     names = ["xwinograd_jp", "xnli_en", "xcopa_en", "arc_easy", "de", "mine::quiz"]
     assert list(language_keys(names).values()) == ["ja", "xnli_en", "xcopa_en", "arc_easy", "de", "mine_quiz"]
+    assert language_keys(["all"]) == {"all": "task_all"}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from training_tools import save_encoder, trained, write_cued
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, GPT2Config
 
-from ablation_hooks import UserError, sweep
+from ablation_hooks import UserError, load_run, sweep
 from ablation_hooks.cli.main import main
 from ablation_hooks.tasks.registry import get_task
 from ablation_hooks.training import data as training_data
@@ -44,6 +44,7 @@ def test_it_learns_the_languages_that_it_is_given_and_no_other(full, given, tmp_
     assert found["en"] > 0.95 and found["es"] > 0.95 and found["de"] < 0.7
     assert record == json.loads((tmp_path / "model" / "training.json").read_text())
     assert not (tmp_path / "model" / "checkpoints").exists()
+    assert load_run(tmp_path / "run").manifest["model"]["base"] == str(given["model"])
 
 
 @pytest.mark.filterwarnings("ignore:The model was picked")

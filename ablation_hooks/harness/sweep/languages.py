@@ -44,10 +44,12 @@ def language_keys(names: Sequence[str]) -> dict[str, str]:
     endings = {name: name.rpartition("_")[2] if stem(name) else "" for name in names}
     codes = {name: ALIASES.get(ending, ending) for name, ending in endings.items()}
     claims = Counter(codes.values())
-    return {
-        name: code if code in LANGUAGES and claims[code] == 1 else re.sub(r"[^\w.-]+", "_", name)
-        for name, code in codes.items()
-    }
+    return {name: code if code in LANGUAGES and claims[code] == 1 else _own_key(name) for name, code in codes.items()}
+
+
+def _own_key(name: str) -> str:
+    # Reports keep `all` for the languages pooled.
+    return f"task_{name}" if name.casefold() == "all" else re.sub(r"[^\w.-]+", "_", name)
 
 
 def split_of(task: Any) -> str:

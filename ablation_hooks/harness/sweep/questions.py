@@ -10,6 +10,7 @@ import numpy as np
 from lm_eval.api.task import ConfigurableTask
 from scipy.special import log_softmax, logsumexp
 
+from ablation_hooks.hooks.digests import function_digest
 from ablation_hooks.hooks.errors import UserError, unknown
 
 # The harness's metrics that only ask which choice comes out best.
@@ -18,6 +19,13 @@ _ACCURACIES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
 
 def scores_itself(task: Any) -> bool:
     return callable(task.config.process_results) or type(task).process_results is not ConfigurableTask.process_results
+
+
+def scoring_digest(task: Any) -> str | None:
+    if not scores_itself(task):
+        return None
+    own = task.config.process_results
+    return function_digest(own if callable(own) else type(task).process_results)
 
 
 def shared_metrics(tasks: Iterable[Any], asked: str | None) -> list[str]:

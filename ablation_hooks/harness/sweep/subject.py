@@ -18,7 +18,7 @@ from ablation_hooks.engine.subject import Sample, Scorer
 from ablation_hooks.harness.sweep import languages
 from ablation_hooks.harness.sweep.loading import language_model
 from ablation_hooks.harness.sweep.passes import Passes, Posed, checked_passes
-from ablation_hooks.harness.sweep.questions import questions_of, scores_itself, shared_metrics
+from ablation_hooks.harness.sweep.questions import questions_of, scores_itself, scoring_digest, shared_metrics
 from ablation_hooks.harness.sweep.requests import Reader
 from ablation_hooks.harness.sweep.selection import as_the_harness, selected_tasks
 from ablation_hooks.hooks.architectures import architecture_of
@@ -82,7 +82,8 @@ class MultipleChoice:
         gold = [question.gold for question in questions]
         prompts = [digest(*(instance.args for instance in question.instances)) for question in questions]
         groups = languages.LANGUAGES.get(key, {"name": task.config.task})
-        return Sample(groups, languages.clusters(task, len(questions)), digest(prompts, gold), digest(gold))
+        fingerprint = digest(prompts, gold, scoring_digest(task))
+        return Sample(groups, languages.clusters(task, len(questions)), fingerprint, digest(gold))
 
     def _doubts(self) -> Iterator[str]:
         tasks, (metric, *others) = list(self._tasks.values()), self._metrics

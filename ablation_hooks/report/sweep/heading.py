@@ -30,7 +30,9 @@ def option(analysis: Analysis, name: str) -> str:
 
 def data_name(analysis: Analysis) -> str:
     source = f" of {data}" if (data := option(analysis, "data")) else ""
-    return f"task {option(analysis, 'task')}, {option(analysis, 'split')} split{source}"
+    shots = f", {count}-shot" if (count := option(analysis, "num_fewshot")) else ""
+    metric = f", scored by {name}" if (name := option(analysis, "metric")) else ""
+    return f"task {option(analysis, 'task')}, {option(analysis, 'split')} split{source}{shots}{metric}"
 
 
 def items(analysis: Analysis) -> str:

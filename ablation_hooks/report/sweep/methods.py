@@ -55,6 +55,8 @@ def _design(analysis: Analysis) -> Iterator[str]:
         yield f"We analysed per-example scores in {size}."
     else:
         yield f"We evaluated {heading.model_name(analysis)} ({heading.data_name(analysis)}) in {size}."
+        if harness := analysis.manifest.get("harness"):
+            yield f"Prompts and scores were those of lm-evaluation-harness {harness}."
         if length := heading.option(analysis, "max_length"):
             yield f"Inputs were cut to at most {length} tokens."
         if precision := analysis.manifest.get("precision"):
