@@ -162,7 +162,7 @@ def _from_every_label(layout: _Layout, logprob: np.ndarray) -> dict[str, np.ndar
         return {}
     if np.abs(sum(np.nan_to_num(np.exp(values)) for values in labels) - 1).max() > 0.01:
         return {}
-    choices = layout.spread(np.sum(~np.isnan(labels), axis=0, dtype=np.int32), 0)[:, 0].copy()
+    choices = layout.spread(np.count_nonzero(~np.isnan(labels), axis=0), 0)[:, 0].copy()
     if not all(np.isfinite(values).all() for values in labels):
         return {"choices": choices}
     gaps = np.stack([layout.spread((values - logprob).astype(np.float32), np.nan) for values in labels])

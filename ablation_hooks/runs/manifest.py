@@ -98,6 +98,6 @@ def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
 
 
 def _same_probe(stored: Manifest, wanted: Manifest) -> bool:
-    old, new = stored.get("probe", wanted["probe"]), wanted["probe"]
+    old, new = stored.get("probe") or wanted["probe"], wanted["probe"]
     # Devices round differently.
     return np.allclose(old, new, rtol=0, atol=1e-4 * np.abs(old).max(initial=1))

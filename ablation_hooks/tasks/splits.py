@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import datasets
 import numpy as np
@@ -59,7 +60,7 @@ def read_split(task: Task, split: str, language: str, files: Sequence[Path]) -> 
 def _labels(task: Task, rows: datasets.Dataset, where: str) -> np.ndarray:
     """A number means what the file's own class names say, or without those the task's order."""
     names = dict(enumerate(getattr(rows.features[task.label], "names", task.labels)))
-    values = [value if isinstance(value, Hashable) else str(value) for value in rows[task.label][:]]
+    values: list[Any] = [value if isinstance(value, Hashable) else str(value) for value in rows[task.label][:]]
     known = {value: task.canonical_label(str(names.get(value, value))) for value in set(values)}
     for item, value in enumerate(values):
         if known[value] is None:
