@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import pytest
 from safetensors.torch import load_file
@@ -43,7 +44,9 @@ def launched(processes, options, *words, **environment):
     command += [ROOT / "ablate.py", *words, *(f"--{name}={value}" for name, value in options.items())]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""} | environment
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
+    # A shell's background job ignores Ctrl-C, and its children would too.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=heed_ctrl_c, **pipes) as process:
         try:
             yield process
         finally:
