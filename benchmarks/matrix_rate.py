@@ -42,8 +42,9 @@ def best_rate(dtype: torch.dtype, device: torch.device) -> float:
     kernels: list[Callable[[], Tensor]] = [
         lambda: (torch._int_mm if dtype == torch.int8 else torch.mm)(tokens, weight.T)
     ]
-    if dtype == torch.float32:
-        kernels.append(lambda: Product([layer]).exact(tokens))
+    product = Product([layer])
+    if own := {torch.float32: product.exact, torch.bfloat16: product.in_bf16}.get(dtype):
+        kernels.append(lambda: own(tokens))
     return 2 * rows * weight.numel() / min(_seconds(kernel) for kernel in kernels for _ in range(30))
 
 

@@ -4,17 +4,20 @@ An ablated copy stays close to the baseline, whose product is known in fp32. So 
 `W x = W x0 + W (x - x0)`, and the error is a small share of the head's effect, not of the activations.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ablation_hooks.engine.devices import token_budget
 from ablation_hooks.engine.packing import Shapes, joined, unpack
 
 _TINY = 1e-30
+_CACHED_NUMBERS = 2**18
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
@@ -37,13 +40,14 @@ class Product:
 
     def near(self, tokens: Tensor, anchors: Sequence[Anchor], shapes: Shapes, precision: str) -> Tensor:
         """`anchors` has one entry for each example."""
-        change = torch.empty_like(tokens)
-        for rows, out, anchor in zip(unpack(tokens, shapes), unpack(change, shapes), anchors, strict=True):
-            torch.sub(rows, anchor.input, out=out)
+        change = torch.empty_like(tokens, dtype=torch.bfloat16 if precision == "bf16" else tokens.dtype)
+        for rows, out, baseline in _pieces(tokens, change, [anchor.input for anchor in anchors], shapes):
+            torch.sub(rows, baseline, out=out)
         if precision == "bf16":
-            product = F.linear(change.bfloat16(), self._bf16).float()
-            for rows, anchor in zip(unpack(product, shapes), anchors, strict=True):
-                rows.add_(anchor.output)
+            moved = self.in_bf16(change)
+            product = torch.empty_like(moved, dtype=tokens.dtype)
+            for rows, out, baseline in _pieces(moved, product, [anchor.output for anchor in anchors], shapes):
+                out.copy_(rows).add_(baseline)
             return product
         weight, output_steps = self._int8
         steps = _rounded_in_place(change)
@@ -52,9 +56,19 @@ class Product:
             torch.addcmul(anchor.output, rows, step, out=rows)
         return product
 
+    def in_bf16(self, tokens: Tensor) -> Tensor:
+        """Without the bias."""
+        if self._bf16.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise(tokens, self._bf16, None, "none", [], "")
+        return F.linear(tokens, self._bf16)
+
     @cached_property
     def _bf16(self) -> Tensor:
-        return self.weight.bfloat16()
+        """In oneDNN's own layout where it can be, or each product would rearrange the weight anew."""
+        weight = self.weight.bfloat16().contiguous()
+        if weight.is_cpu and _HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            return torch.ops.mkldnn._reorder_linear_weight(weight, token_budget(weight.device))
+        return weight
 
     @cached_property
     def _int8(self) -> tuple[Tensor, Tensor]:
@@ -74,6 +88,15 @@ class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return _OneDnnLinear.apply(gradient, context.weight.T, None), None, None
+
+
+def _pieces(
+    source: Tensor, target: Tensor, baselines: Sequence[Tensor], shapes: Shapes
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Matching rows of both, with their example's baseline. On a CPU, few enough to stay in cache between two steps."""
+    for rows, out, baseline in zip(unpack(source, shapes), unpack(target, shapes), baselines, strict=True):
+        step = max(1, _CACHED_NUMBERS // max(1, baseline.numel()) if rows.is_cpu else len(rows))
+        yield from zip(rows.split(step), out.split(step), repeat(baseline))
 
 
 def _rounded_in_place(rows: Tensor) -> Tensor:
