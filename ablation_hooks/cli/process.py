@@ -1,12 +1,16 @@
 """Settings of the whole process, which a command may make and a library may not."""
 
 import argparse
+import ctypes
 import os
+import platform
 import threading
 import time
 import warnings
 
 from ablation_hooks.hooks.errors import UserError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +35,7 @@ def set_up(threads: int | None) -> None:
     if threads is not None:
         torch.set_num_threads(threads)
     limit_kernel_caches()
+    _reuse_freed_memory()
     silence_loading()
     if not is_main():
         warnings.simplefilter("ignore")
@@ -54,6 +59,14 @@ def _cores() -> int:
 
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands each batch's tensors back to the system, and the next batch pays a page fault for every 4 KB."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 def _end_with_launcher(launcher: int) -> None:

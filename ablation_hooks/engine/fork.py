@@ -69,21 +69,23 @@ class Fork:
             for layer in layers
         ]
 
-    def trace(self, examples: Sequence[Example], intervention: Intervention, gradients: bool = False) -> Trace:
+    def trace(self, examples: Sequence[Example], intervention: Intervention, gradients: str | None = None) -> Trace:
+        """`gradients` is the precision of the backward passes, if there are to be any."""
         with torch.no_grad():
             embedded = [self._embed(example) for example in examples]
         shapes = [(1, len(example)) for example in examples]
         outputs, kept = [], []
-        with torch.set_grad_enabled(gradients):
-            hidden = torch.cat(embedded).requires_grad_(gradients)
+        with torch.set_grad_enabled(bool(gradients)):
+            hidden = torch.cat(embedded).requires_grad_(bool(gradients))
             for number, block in enumerate(self._blocks):
                 anchors: dict[Product, Anchor] = {}
+                multiply = recording(anchors, gradients or "fp32")
                 if number == self._last and intervention.hook.positionwise and not block.special_attention:
                     z, hidden = block.attend_from_first(hidden, shapes), first_positions(hidden, shapes)
                     shapes = [(1, 1)] * len(examples)
                 else:
-                    z = block.attend(hidden, shapes, recording(anchors))
-                hidden, attended = block.finish(z, hidden, recording(anchors))
+                    z = block.attend(hidden, shapes, multiply)
+                hidden, attended = block.finish(z, hidden, multiply)
                 hidden = self._between_layers(number, hidden, shapes, embedded)
                 outputs.append(z)
                 kept.append(Kept(z, attended, anchors).by_example([length for _, length in shapes]))

@@ -25,7 +25,7 @@ Wanted = Sequence[Sequence[Condition]]
 """Each example's conditions."""
 
 # A fast precision errs by a few percent of a row's shift from the baseline; docs/speed.md has the figures.
-_CLOSE, _CLOSE_PER_SHIFT = 0.02, 0.1
+_CLOSE, _CLOSE_PER_SHIFT = {"bf16": 0.005, "int8": 0.02}, 0.1
 _FORK_TOLERANCE = 1e-4
 
 
@@ -70,7 +70,7 @@ class ForkPasses:
     def _outputs(self, examples: Sequence[Example], wanted: Wanted, intervention: Intervention) -> Outputs:
         rows = [Row(example, condition) for example, conditions in enumerate(wanted) for condition in conditions]
         singles = _single_heads(rows) if self._screened else []
-        trace = self._fork.trace(examples, intervention, gradients=bool(singles))
+        trace = self._fork.trace(examples, intervention, gradients=self.precision if singles else None)
         estimates = screen.estimate(trace) if singles else None
         baseline = trace.logits.detach().cpu()[[row.example for row in rows]]
         outputs = Outputs.computed(baseline.clone())
@@ -87,7 +87,7 @@ class ForkPasses:
         computed = outputs.exact & torch.tensor([bool(row.condition.heads) for row in rows])
         outputs.logits[computed] = self._logits(trace, rows, computed, self.precision)
         if self.precision != "fp32":
-            close = computed & _is_close(outputs.logits, baseline)
+            close = computed & _is_close(outputs.logits, baseline, self.precision)
             outputs.logits[close] = self._logits(trace, rows, close, "fp32")
         return outputs
 
@@ -124,7 +124,7 @@ def checked_passes(
         return LoopPasses(model)
     if precision != "fp32":
         error_size = (fork.logits(trace, rows, budget, precision).cpu() - expected).abs().amax(dim=1)
-        if not (error_size <= 2 * _close_margin(expected, trace.logits.cpu())).all():
+        if not (error_size <= 2 * _close_margin(expected, trace.logits.cpu(), precision)).all():
             _say(f"{precision} is off by {float(error_size.max()):.2g} in this model's logits, so the run uses fp32.")
             precision = "fp32"
     if screened and not screen.is_differentiable(trace):
@@ -152,14 +152,14 @@ def _single_heads(rows: Sequence[Row]) -> list[tuple[int, int, int, int]]:
     ]
 
 
-def _is_close(logits: Tensor, baseline: Tensor) -> Tensor:
+def _is_close(logits: Tensor, baseline: Tensor, precision: str) -> Tensor:
     best = logits.topk(2, dim=1).values
-    return ~(best[:, 0] - best[:, 1] >= _close_margin(logits, baseline))
+    return ~(best[:, 0] - best[:, 1] >= _close_margin(logits, baseline, precision))
 
 
-def _close_margin(logits: Tensor, baseline: Tensor) -> Tensor:
+def _close_margin(logits: Tensor, baseline: Tensor, precision: str) -> Tensor:
     shift = logits - baseline
-    return _CLOSE + _CLOSE_PER_SHIFT * (shift.amax(dim=1) - shift.amin(dim=1))
+    return _CLOSE[precision] + _CLOSE_PER_SHIFT * (shift.amax(dim=1) - shift.amin(dim=1))
 
 
 def _say(message: str) -> None:

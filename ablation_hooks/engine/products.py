@@ -4,8 +4,8 @@ An ablated copy stays close to the baseline, whose product is known in fp32. So 
 `W x = W x0 + W (x - x0)`, and the error is a small share of the head's effect, not of the activations.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -33,9 +33,9 @@ class Product:
         self.weight = joined([module.weight.detach() for module in modules])
         self.bias = joined([module.bias.detach() for module in modules])
 
-    def exact(self, tokens: Tensor) -> Tensor:
+    def exact(self, tokens: Tensor, gradient_precision: str = "fp32") -> Tensor:
         if tokens.device.type == "cpu" and _HAS_ONEDNN:
-            return _OneDnnLinear.apply(tokens, self.weight, self.bias)
+            return _OneDnnLinear.apply(tokens, self, gradient_precision)
         return F.linear(tokens, self.weight, self.bias)
 
     def near(self, tokens: Tensor, anchors: Sequence[Anchor], shapes: Shapes, precision: str) -> Tensor:
@@ -56,19 +56,19 @@ class Product:
             torch.addcmul(anchor.output, rows, step, out=rows)
         return product
 
-    def in_bf16(self, tokens: Tensor) -> Tensor:
-        """Without the bias."""
-        if self._bf16.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise(tokens, self._bf16, None, "none", [], "")
-        return F.linear(tokens, self._bf16)
+    def gradient(self, output_gradient: Tensor, precision: str) -> Tensor:
+        if precision == "bf16":
+            return self._bf16_transposed(output_gradient.bfloat16()).float()
+        return _onednn_linear(output_gradient, self.weight.T)
 
     @cached_property
-    def _bf16(self) -> Tensor:
-        """In oneDNN's own layout where it can be, or each product would rearrange the weight anew."""
-        weight = self.weight.bfloat16().contiguous()
-        if weight.is_cpu and _HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-            return torch.ops.mkldnn._reorder_linear_weight(weight, token_budget(weight.device))
-        return weight
+    def in_bf16(self) -> Callable[[Tensor], Tensor]:
+        """Without the bias."""
+        return _bf16_product(self.weight)
+
+    @cached_property
+    def _bf16_transposed(self) -> Callable[[Tensor], Tensor]:
+        return _bf16_product(self.weight.T)
 
     @cached_property
     def _int8(self) -> tuple[Tensor, Tensor]:
@@ -81,13 +81,26 @@ class _OneDnnLinear(torch.autograd.Function):
     """torch hands fp32 products to MKL, which runs at half of oneDNN's rate on AMD's CPUs. The weight is a constant."""
 
     @staticmethod
-    def forward(context: Any, tokens: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.weight = weight
-        return torch.ops.mkldnn._linear_pointwise(tokens, weight, bias, "none", [], "")
+    def forward(context: Any, tokens: Tensor, product: Product, gradient_precision: str) -> Tensor:
+        context.gradient = partial(product.gradient, precision=gradient_precision)
+        return _onednn_linear(tokens, product.weight, product.bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _OneDnnLinear.apply(gradient, context.weight.T, None), None, None
+        return context.gradient(gradient), None, None
+
+
+def _onednn_linear(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(tokens, weight, bias, "none", [], "")
+
+
+def _bf16_product(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """The weight is kept in oneDNN's own layout where it can be, or each product would rearrange it anew."""
+    weight = weight.bfloat16().contiguous()
+    if weight.is_cpu and _HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, token_budget(weight.device))
+        return partial(_onednn_linear, weight=packed)
+    return partial(F.linear, weight=weight)
 
 
 def _pieces(

@@ -63,9 +63,9 @@ class Trace:
         return near
 
 
-def recording(anchors: dict[Product, Anchor]) -> Multiply:
+def recording(anchors: dict[Product, Anchor], gradient_precision: str) -> Multiply:
     def exact(product: Product, tokens: Tensor) -> Tensor:
-        anchors[product] = Anchor(tokens, product.exact(tokens))
+        anchors[product] = Anchor(tokens, product.exact(tokens, gradient_precision))
         return anchors[product].output
 
     return exact

@@ -144,6 +144,13 @@ def test_estimates_equal_a_finite_difference(family, tmp_path):
         assert_close(torch.tensor(own["estimate"].to_numpy(np.float64)), expected, atol=2e-4, rtol=0)
 
 
+def test_estimates_from_bf16_gradients_are_close_to_those_from_fp32(exact, tmp_path):
+    rows, expected = (swept(tmp_path / each, mode="screened", dtype=each).examples() for each in ("bf16", "fp32"))
+    baseline = expected.groupby(["language", "item"])["logprob"].transform("first")
+    assert 0 < (rows["estimate"] - expected["estimate"]).std() < 0.02 * (expected["estimate"] - baseline).std()
+    assert rows["prediction"].equals(exact.examples()["prediction"])
+
+
 def test_the_screen_skips_work_and_finds_the_flips(exact, tmp_path):
     rows, expected = swept(tmp_path, mode="screened").examples(), exact.examples()
     assert (~rows["exact"]).sum() > 100
