@@ -29,8 +29,11 @@ class _Counting(TorchDispatchMode):
 
 
 def ideal_seconds(work: Callable[[], object], device: torch.device) -> float:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # The count would miss the work of a sweep's other threads.
     with _Counting() as counting:
         work()
+    torch.set_num_threads(threads)
     return sum(count / best_rate(dtype, device) for dtype, count in counting.operations.items())
 
 

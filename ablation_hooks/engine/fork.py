@@ -18,6 +18,7 @@ from ablation_hooks.engine.examples import Example, Intervention
 from ablation_hooks.engine.packing import Shapes, first_positions, joined, unpack
 from ablation_hooks.engine.products import Anchor, Product
 from ablation_hooks.engine.trace import Kept, Trace, recording
+from ablation_hooks.engine.workers import side_by_side
 from ablation_hooks.hooks.architectures import Architecture, EncoderParts
 from ablation_hooks.hooks.heads import Condition, Layer
 
@@ -98,7 +99,18 @@ class Fork:
         groups = list(batches(rows, [len(example) for example in trace.examples], budget))
         if not groups:
             return trace.logits.detach()[:0]
-        outputs = [self._batch_logits(trace, [rows[index] for index in group], precision) for group in groups]
+
+        def compute(group: list[int]) -> Tensor:
+            return self._batch_logits(trace, [rows[index] for index in group], precision)
+
+        # A hook need not be thread-safe. Conditions within one layer need only its `change`, which is kept.
+        if trace.logits.is_cpu and all(len(row.condition.heads) <= 1 for row in rows):
+            for row in rows:
+                trace.change(row.start, row.example)
+            groups.sort(key=lambda group: sum(rows[index].start - len(self._blocks) for index in group))  # Long first.
+            outputs = side_by_side(compute, groups)
+        else:
+            outputs = [compute(group) for group in groups]
         places = torch.tensor([index for group in groups for index in group]).argsort()
         return torch.cat(outputs)[places.to(trace.logits.device, non_blocking=True)]
 

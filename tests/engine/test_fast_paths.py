@@ -1,5 +1,9 @@
 """Batching, reduced precision and the screen, each against fp32 and exact results."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +15,7 @@ from torch.testing import assert_close
 from ablation_hooks import UserError, register_hook, sweep
 from ablation_hooks.engine import devices, driver, passes, screen
 from ablation_hooks.engine.classifier import Classifier
+from ablation_hooks.engine.examples import Intervention
 from ablation_hooks.engine.fork import Fork, Row, batches
 from ablation_hooks.engine.products import Product
 from ablation_hooks.hooks.heads import Layer, resolve_condition
@@ -62,6 +67,28 @@ def test_results_do_not_depend_on_the_budget(budget, exact, tmp_path, monkeypatc
     monkeypatch.setattr(passes, "token_budget", lambda device: budget)
     monkeypatch.setattr(driver, "unit_size", lambda device: 17)
     assert_same_rows(swept(tmp_path), exact)
+
+
+@pytest.mark.parametrize("options", [{"grid": "single"}, {"grid": "single", "heads": ["L0H0+L1H1"]}])
+def test_batches_side_by_side_change_no_result_and_call_no_hook(options, tmp_path, monkeypatch, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.setattr(passes, "token_budget", lambda device: 100)
+    torch.set_num_threads(1)
+    expected = swept(tmp_path / "one", **options)
+    threads = {"_batch_logits": set(), "replacement": set()}
+
+    def watch(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: threads[name].add(threading.get_ident()) or real(*args))
+
+    watch(Fork, "_batch_logits")
+    watch(Intervention, "replacement")
+    torch.set_num_threads(2)
+    assert_same_rows(swept(tmp_path / "two", **options), expected)
+    assert threads["replacement"] == {threading.get_ident()}
+    assert (len(threads["_batch_logits"]) > 1) == ("heads" not in options)
+    with ThreadPoolExecutor() as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
 
 
 def scarce_memory(monkeypatch, tokens):
