@@ -25,7 +25,8 @@ Wanted = Sequence[Sequence[Condition]]
 """Each example's conditions."""
 
 # A fast precision errs by a few percent of a row's shift from the baseline; docs/speed.md has the figures.
-_CLOSE, _CLOSE_PER_SHIFT = {"bf16": 0.005, "int8": 0.02}, 0.1
+_CLOSE = {"bf16": 0.005, "int8": 0.02}
+_CLOSE_PER_SHIFT = {"bf16": 0.05, "int8": 0.1}
 _FORK_TOLERANCE = 1e-4
 
 
@@ -159,7 +160,7 @@ def _is_close(logits: Tensor, baseline: Tensor, precision: str) -> Tensor:
 
 def _close_margin(logits: Tensor, baseline: Tensor, precision: str) -> Tensor:
     shift = logits - baseline
-    return _CLOSE[precision] + _CLOSE_PER_SHIFT * (shift.amax(dim=1) - shift.amin(dim=1))
+    return _CLOSE[precision] + _CLOSE_PER_SHIFT[precision] * (shift.amax(dim=1) - shift.amin(dim=1))
 
 
 def _say(message: str) -> None:
