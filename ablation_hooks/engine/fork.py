@@ -22,6 +22,9 @@ from ablation_hooks.engine.workers import side_by_side
 from ablation_hooks.hooks.architectures import Architecture, EncoderParts
 from ablation_hooks.hooks.heads import Condition, Layer
 
+# A narrower model spends its time in Python, where threads take turns.
+_NARROWEST_SIDE_BY_SIDE = 256
+
 
 class Row(NamedTuple):
     """One example, by its index in the trace, under one condition."""
@@ -104,7 +107,8 @@ class Fork:
             return self._batch_logits(trace, [rows[index] for index in group], precision)
 
         # A hook need not be thread-safe. Conditions within one layer need only its `change`, which is kept.
-        if trace.logits.is_cpu and all(len(row.condition.heads) <= 1 for row in rows):
+        wide = self._model.config.hidden_size >= _NARROWEST_SIDE_BY_SIDE
+        if trace.logits.is_cpu and wide and all(len(row.condition.heads) <= 1 for row in rows):
             for row in rows:
                 trace.change(row.start, row.example)
             groups.sort(key=lambda group: sum(rows[index].start - len(self._blocks) for index in group))  # Long first.
