@@ -38,6 +38,10 @@ def replacing(folder: Path) -> Iterator[Path]:
     try:
         shutil.rmtree(draft, ignore_errors=True)
         yield draft
+        # safetensors ignores the umask, which would shut the user's group out of the weights alone.
+        for weights in draft.glob("*.safetensors"):
+            with suppress(OSError):  # Some shared disks have no modes.
+                weights.chmod(draft.stat().st_mode & 0o666)
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
     except (OSError, SafetensorError) as error:

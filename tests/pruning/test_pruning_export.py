@@ -70,6 +70,16 @@ def test_exported_logits_equal_the_hooked_ones_in_a_process_without_this_package
         assert_close(load_file(folder / "logits")["logits"], logits, atol=1e-4, rtol=0)
 
 
+def test_the_weights_are_as_readable_as_the_files_beside_them(splits, tmp_path):
+    umask = os.umask(0o027)
+    try:
+        pruned(undecided(), splits, tmp_path, keep=0.5, steps=1)
+    finally:
+        os.umask(umask)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in (tmp_path / "model").iterdir()}
+    assert modes["model.safetensors"] == modes["config.json"] == 0o640
+
+
 def test_the_plain_class_refuses_a_pruned_folder(tmp_path):
     with pytest.raises(RuntimeError, match="ignore_mismatched_sizes"):
         type(classifier()).from_pretrained(saved(tmp_path, GONE[:4]))
