@@ -157,6 +157,13 @@ def test_extremes_have_a_report(options, splits, tmp_path):
     assert report.findings[0] in to_html(report)
 
 
+def test_a_report_speaks_of_random_orders_only_where_they_were_run(study, splits, tmp_path):
+    without = pruned(undecided(), splits, tmp_path, **STUDY | {"random_orders": 0})
+    for words in ("Lead over random", "The lead is over", "beside the mean of the random orders"):
+        assert words in to_html(document(study))
+        assert words not in to_html(document(without))
+
+
 def test_the_command(checkpoint, splits, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("ablation_hooks.cli.process.set_up", lambda threads: None)
     monkeypatch.setattr("ablation_hooks.report.render.folder.draw", lambda *_: {"png": b""})

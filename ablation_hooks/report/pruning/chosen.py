@@ -40,19 +40,20 @@ def findings(result: Pruning) -> list[str]:
 
 
 def blocks(result: Pruning) -> list[Block]:
-    settings = result.settings
+    settings, has_random = result.settings, bool(result.settings["random_orders"])
+    lead = "The lead is over the mean of the random orders. " * has_random
     accuracy = Table(
         "choice",
         f"Test accuracy without {counted(len(result.heads), 'head')}",
-        "Accuracy in percent, changes in points. The lead is over the mean of the random orders. Validation is the "
-        f"change on the examples that decide where to stop, which flatters a size chosen by --max-drop. {INTERVALS}",
+        f"Accuracy in percent, changes in points. {lead}Validation is the change on the examples that decide where "
+        f"to stop, which flatters a size chosen by --max-drop. {INTERVALS}",
         result.choice,
         [
             columns.text("Language", "language"),
             columns.number("Whole", "whole", PERCENT),
             columns.number("Pruned", "accuracy", PERCENT),
             columns.estimate("Change", "change", CHANGE, "change_"),
-            columns.estimate("Lead over random", "lead", CHANGE, "lead_"),
+            *[columns.estimate("Lead over random", "lead", CHANGE, "lead_")] * has_random,
             columns.number("Validation", "validation_change", CHANGE),
         ],
     )

@@ -37,6 +37,11 @@ def blocks(result: Pruning) -> list[Block]:
         f"Random is the mean of {counted(orders, 'order')}, and the last column counts those that do worse. "
         f"{INTERVALS} They take the random orders as given."
     )
+    beside_random = [
+        columns.number("Random", "random", PERCENT),
+        columns.estimate("Lead over random", "lead", CHANGE, "lead_"),
+        columns.number("Beaten", "beaten", COUNT),
+    ]
     table = Table(
         "curves",
         f"Test accuracy {in_language(language)}",
@@ -46,9 +51,7 @@ def blocks(result: Pruning) -> list[Block]:
             Column("Gone", lambda row: f"{row['removed']} ({_share(result)(row['share'])})"),
             columns.number("Chosen", "accuracy", PERCENT),
             columns.estimate("Change", "change", CHANGE, "change_"),
-            columns.number("Random", "random", PERCENT),
-            columns.estimate("Lead over random", "lead", CHANGE, "lead_"),
-            columns.number("Beaten", "beaten", COUNT),
+            *beside_random * bool(orders),
         ],
         data=result.curves,
     )
