@@ -13,22 +13,26 @@ import pandas as pd
 from ablation_hooks.analysis.estimates import Estimate, change_of, mean_of, share_of
 from ablation_hooks.pruning.results import ALL, CHOSEN, EVERY, RANDOM, alone
 from ablation_hooks.pruning.samples import Items
-from ablation_hooks.pruning.study import Study, most_within
+from ablation_hooks.pruning.study import Study, first, most_within
 
 
 def curves(study: Study) -> pd.DataFrame:
-    """`order` is `chosen`, `random` (their mean), `random-1` and so on, or a method by that row's language alone."""
+    """`order` is `chosen`, `random` (their mean), `random-1` and so on, or a method by that row's language alone.
+
+    Such a method's `against_chosen` is its accuracy less the chosen order's, wherever they remove different heads.
+    """
     rows = []
     for language, parts in _groups(study.samples.test):
         orders = {CHOSEN: [study.chosen]} | ({RANDOM: study.random} if study.random else {})
         orders |= {f"{RANDOM}-{number}": [order] for number, order in enumerate(study.random, 1)}
-        orders |= {
-            alone(guide.method): [order] for guide, order in study.compared.items() if language in guide.languages
-        }
+        rivals = {alone(guide.method): order for guide, order in study.compared.items() if language in guide.languages}
+        orders |= {name: [order] for name, order in rivals.items()}
         for name, own in orders.items():
             against = [] if name == RANDOM or name.startswith(f"{RANDOM}-") else study.random
             rows += [
-                {"order": name, "language": language} | _point(study, parts, own, count, against)
+                {"order": name, "language": language}
+                | _point(study, parts, own, count, against)
+                | _columns("against_chosen", _against_chosen(study, parts, rivals.get(name, study.chosen), count))
                 for count in study.counts
             ]
     return pd.DataFrame(rows)
@@ -129,6 +133,12 @@ def _point(
         | _columns("lead", lead)
         | {"beaten": beaten if differs else np.nan}
     )
+
+
+def _against_chosen(study: Study, parts: Sequence[Items], order: list[int], count: int) -> Estimate | None:
+    if first(order, count) == first(study.chosen, count):
+        return None
+    return _difference(study, parts, order, [study.chosen], count, count)
 
 
 def _difference(

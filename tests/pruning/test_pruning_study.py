@@ -52,6 +52,26 @@ def test_curves_equal_surgery_on_the_test_split(study):
     assert sorted(study.heads) == sorted(study.order[:4])
 
 
+def test_a_compared_order_is_set_against_the_chosen_one_on_the_same_examples(splits, tmp_path):
+    model = undecided()
+    options = {"languages": "en,de", "choose_on": "en", "compare": "ablation", "compare_on": "en,de", "keep": 0.5}
+    result = pruned(model, splits, tmp_path, **options)
+    for (method, language), scores in result.scores.query("method != 'random'").groupby(["method", "language"]):
+        order = list(scores.sort_values("score")["condition"])
+        curve = result.curves[(result.curves["order"] == f"{method} alone") & (result.curves["language"] == language)]
+        assert len(curve) == 5
+        for row in curve.itertuples():
+            own, chosen = order[: row.removed], result.order[: row.removed]
+            if set(own) == set(chosen):
+                assert np.isnan(row.against_chosen)
+                continue
+            expected = (correct(model, own, language) - correct(model, chosen, language)).mean()
+            assert row.against_chosen_low <= row.against_chosen == pytest.approx(expected)
+            assert row.against_chosen <= row.against_chosen_high
+    assert result.curves["against_chosen"].abs().max() > 0
+    assert "Against chosen" in to_html(document(result))
+
+
 def test_the_matrix_tests_each_languages_own_choice(study, splits, tmp_path):
     model, cells = undecided(), study.matrix.set_index(["source", "language"])["accuracy"]
     alone = pruned(model, splits, tmp_path, **STUDY | {"choose_on": "de"})

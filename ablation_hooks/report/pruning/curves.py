@@ -48,7 +48,7 @@ def blocks(result: Pruning) -> list[Block]:
         "Accuracy in percent, changes in points. " + (against if orders else f"No random order was run. {INTERVALS}"),
         rows.assign(random=random["accuracy"].to_numpy() if len(random) else np.nan),
         [
-            Column("Gone", lambda row: f"{row['removed']} ({_share(result)(row['share'])})"),
+            _gone(result),
             columns.number("Chosen", "accuracy", PERCENT),
             columns.estimate("Change", "change", CHANGE, "change_"),
             *beside_random * bool(orders),
@@ -72,7 +72,28 @@ def blocks(result: Pruning) -> list[Block]:
         (code,): _figure(result, code, f"curve-{number}" if code != language else "curve")
         for number, code in enumerate(dict.fromkeys([language, *tested]))
     }
-    return [table, Explorer("curves", ["Language"], views), *[_map(result)] * (len(tested) > 1), limits]
+    maps = [_map(result)] * (len(tested) > 1)
+    return [table, Explorer("curves", ["Language"], views), *maps, *_rivals(result), limits]
+
+
+def _rivals(result: Pruning) -> list[Block]:
+    rows = result.curves.dropna(subset="against_chosen")
+    table = Table(
+        "methods",
+        "Each method's order against the chosen one",
+        "The method scores the heads in the tested language alone. Accuracy in percent, and paired differences in "
+        f"points, at the steps where the two remove different heads. {INTERVALS} They take both orders as given.",
+        rows,
+        [
+            columns.text("Language", "language"),
+            columns.text("Method", "order", {alone(method): method for method in METHODS}),
+            _gone(result),
+            columns.number("Accuracy", "accuracy", PERCENT),
+            columns.estimate("Against chosen", "against_chosen", CHANGE, "against_chosen_"),
+        ],
+        keys=3,
+    )
+    return [table] * (not rows.empty)
 
 
 def _figure(result: Pruning, language: str, name: str) -> Figure:
@@ -114,6 +135,10 @@ def _map(result: Pruning) -> Figure:
         "The change in test accuracy as heads go.",
         [heatmap_of("", Axis("Language", languages), Axis(_GONE, steps), cells, scale)],
     )
+
+
+def _gone(result: Pruning) -> Column:
+    return Column("Gone", lambda row: f"{row['removed']} ({_share(result)(row['share'])})")
 
 
 def _share(result: Pruning) -> Unit:
