@@ -16,7 +16,14 @@ def runs() -> tuple[SimpleNamespace, SimpleNamespace]:
 
 
 def page(english: SimpleNamespace, wide: SimpleNamespace) -> str:
-    return filled(FOLDER, run=english, wide=wide, within=within_a_point, RELATIVE=RELATIVE, CORRELATION=CORRELATION)
+    units = {"RELATIVE": RELATIVE, "CORRELATION": CORRELATION}
+    return filled(FOLDER, run=english, wide=wide, within=within_a_point, across=across_languages(wide.scores), **units)
+
+
+def across_languages(scores: pd.DataFrame) -> dict[str, float]:
+    """Spearman's ρ between each method's scores in English and in Chinese."""
+    table = scores.pivot(index="condition", columns=["method", "language"], values="score")
+    return {method: table[method, "en"].corr(table[method, "zh"], "spearman") for method in scores["method"].unique()}
 
 
 def within_a_point(curve: pd.DataFrame, column: str) -> float:
