@@ -8,6 +8,6 @@ ablate prune --model mbert-nli-en --data "$1" --languages en --choose-on en --ke
 # Pieces are named by their content, so English need not be computed twice.
 mkdir -p "$here/runs/15-languages"
 cp -r "$here/runs/by-english/"{kept,study.json} "$here/runs/15-languages"
-ablate prune --model mbert-nli-en --data "$1" --choose-on en --keep 0.6 --random-orders 2 --timings 0 \
+ablate prune --model mbert-nli-en --data "$1" --choose-on en --keep 0.6 --random-orders 3 --timings 0 \
   --compare shapley --compare-on en,zh --out "$here/runs/15-languages"
 python "$here/../build_pruning.py"
