@@ -27,11 +27,21 @@ class Work:
         self.store, self.processes, self.console = store, processes, console
         self._stages = 0
 
-    def compute(self, title: str, pieces: Mapping[str, Piece]) -> dict[str, Arrays]:
-        """Every piece's arrays, by its name in the store. All processes must call it, with the same pieces."""
+    def compute(self, title: str, pieces: Mapping[str, Piece], precision: str | None = None) -> dict[str, Arrays]:
+        """Every piece's arrays, by its name in the store. All processes must call it, with the same pieces.
+
+        `precision` goes into the manifest if anything is left to compute.
+        """
         self._stages += 1
         key, processes = f"stage {self._stages}", self.processes
-        missing = processes.from_main(key, lambda: [name for name in pieces if self.store.get(name) is None])
+
+        def begin() -> list[str]:
+            missing = [name for name in pieces if self.store.get(name) is None]
+            if missing and precision:
+                self.store.note_precision(precision)
+            return missing
+
+        missing = processes.from_main(key, begin)
         if missing:
             kept = len(pieces) - len(missing)
             say(self.console, title + f" ({kept:,} of {len(pieces):,} pieces are kept)" * bool(kept))

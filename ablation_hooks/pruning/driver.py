@@ -107,6 +107,8 @@ def _prune(
             return speed_rows(model, pruned, loaded.tokenizer, tried, settings.timings)
 
         speed = pd.DataFrame(processes.from_main("speed", save_and_time))
+        # Under `--dtype auto`, another machine may have computed some of the kept work.
+        used = processes.from_main("precisions", lambda: work.store.manifest.get("precisions", [passes.precision]))
     doubts = _doubts(settings, loaded, study)
     for doubt in doubts if processes.is_main and console.quiet else ():
         warnings.warn(doubt, stacklevel=3)
@@ -114,7 +116,7 @@ def _prune(
         path=folder,
         heads=[passes.names[place] for place in removed],
         order=[passes.names[place] for place in study.chosen],
-        settings=portable | {"model": loaded.name, "device": described(model.device), "precision": passes.precision},
+        settings=portable | {"model": loaded.name, "device": described(model.device), "precision": "+".join(used)},
         examples={
             use: {code: len(items.gold) for code, items in getattr(samples, use).items()}
             for use in ("scoring", "stopping", "test")

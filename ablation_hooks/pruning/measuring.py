@@ -68,7 +68,7 @@ class Measurer:
             names.append([chunk.piece_name(job.kind, job.argument) for chunk in chunks])
             for name, chunk in zip(names[-1], chunks, strict=True):
                 pieces[name] = Piece(partial(job.compute, chunk, job.argument), chunk.tokens * job.passes)
-        kept = self._work.compute(title, pieces)
+        kept = self._work.compute(title, pieces, self.passes.precision)
         return [
             {key: np.concatenate([kept[name][key] for name in own], axis=-1) for key in kept[own[0]]} for own in names
         ]

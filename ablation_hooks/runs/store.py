@@ -26,10 +26,11 @@ Arrays = dict[str, np.ndarray]
 class Store:
     """`manifest` is `study.json`:
 
-    format     FORMAT
-    command    the command that wrote the folder, such as "winograd"
-    identity   what the kept arrays depend on: {what a user would call it: a setting or a fingerprint}
-    ...        whatever else the command notes, such as its latest settings and the libraries' versions
+    format      FORMAT
+    command     the command that wrote the folder, such as "winograd"
+    identity    what the kept arrays depend on: {what a user would call it: a setting or a fingerprint}
+    precisions  those in which arrays were computed, where they can differ from piece to piece
+    ...         whatever else the command notes, such as its latest settings and the libraries' versions
     """
 
     folder: Path
@@ -52,7 +53,8 @@ class Store:
             raise UserError(f"{folder} was written by `ablate run`. Choose another --out.")
         has_results = any((folder / _KEPT).rglob("*.safetensors"))
         if has_results or (folder / FILE_NAME).exists():
-            was, now = cls.read(folder, command).manifest["identity"], wanted["identity"]
+            earlier = cls.read(folder, command).manifest
+            was, now = earlier["identity"], wanted["identity"]
             # An option is named with its values; a fingerprint would tell nobody anything.
             differences = [
                 f"{name} ({was.get(name)} there, {now.get(name)} now)" if name.startswith("--") else name
@@ -60,10 +62,18 @@ class Store:
                 if was.get(name) != now.get(name)
             ]
             refuse_differences(folder, "a study", differences if has_results else ())
+            if has_results and "precisions" in earlier:
+                wanted["precisions"] = earlier["precisions"]
         for leftover in (folder / _KEPT).rglob(f".*{PARTIAL}"):
             leftover.unlink()
         write_json(folder / FILE_NAME, wanted)
         return cls(folder, wanted)
+
+    def note_precision(self, precision: str) -> None:
+        """Call it under the lock, before arrays in that precision are put."""
+        if precision not in (used := self.manifest.setdefault("precisions", [])):
+            used.append(precision)
+            write_json(self.folder / FILE_NAME, self.manifest)
 
     def get(self, name: str) -> Arrays | None:
         """None for what is missing or damaged. `name` may hold slashes, and never a user's text."""

@@ -11,6 +11,7 @@ from tiny import LABELS, ROOT, classifier, save_checkpoint
 
 from ablation_hooks import UserError
 from ablation_hooks.cli.main import main
+from ablation_hooks.pruning import driver
 from ablation_hooks.pruning.orders import random_order
 from ablation_hooks.pruning.passes import PrunedPasses
 from ablation_hooks.pruning.settings import PruneSettings, count_to_remove
@@ -138,6 +139,18 @@ def test_a_moved_folder_resumes_and_more_only_adds_work(study, splits, tmp_path)
     assert len([name for name in kept(folder).keys() - before.keys() if name.parts[2] == "en"]) == 2
     with pytest.raises(UserError, match="differs in the model's weights"):
         pruned(classifier(seed=1), data, folder)
+
+
+def test_the_result_names_the_precisions_in_which_the_folder_was_computed(study, splits, tmp_path, monkeypatch):
+    folder = shutil.copytree(study.path, tmp_path / "moved")
+
+    def resumed_in(precision, orders):
+        monkeypatch.setattr(driver, "fast_precision", lambda device, width: precision)
+        return pruned(undecided(), splits, folder, **STUDY | {"random_orders": orders}).settings["precision"]
+
+    assert resumed_in("bf16", orders=2) == "fp32"
+    assert resumed_in("bf16", orders=3) == "fp32+bf16"
+    assert resumed_in("fp32", orders=3) == "fp32+bf16"
 
 
 def test_a_stored_folder_of_format_1_is_read_and_not_computed_again(splits, tmp_path, monkeypatch):
