@@ -39,8 +39,17 @@ def unit_paths(folder: Path, language: str) -> list[Path]:
 
 def write_unit(path: Path, rows: pd.DataFrame) -> None:
     columns = {name: pa.array(rows[name]).cast(_TYPES.get(name, pa.float32())) for name in rows.columns}
+    # Log-probabilities seldom repeat, so a dictionary only adds to them; their leading bytes do repeat.
+    graded = [name for name in columns if name.startswith("logprob")]
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), sink, compression="zstd", write_page_checksum=True)
+    pq.write_table(
+        pa.table(columns),
+        sink,
+        compression="zstd",
+        use_dictionary=[name for name in columns if name not in graded],
+        use_byte_stream_split=graded,
+        write_page_checksum=True,
+    )
     write_atomically(path, sink.getvalue().to_pybytes())
 
 
