@@ -77,5 +77,5 @@ def token_budget(device: torch.device) -> int:
 
 
 def unit_size(device: torch.device) -> int:
-    """Examples in a unit, which is what a kill can cost."""
+    """Examples that are computed together. By default they are also a unit, which is what a kill can cost."""
     return 6 if device.type == "cpu" else 48

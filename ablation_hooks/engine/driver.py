@@ -114,7 +114,8 @@ class _Sweep:
     def _open(self) -> tuple[Manifest, bool]:
         settings = self._settings
         precision = fast_precision(self._device, self._width) if settings.dtype == "auto" else settings.dtype
-        wanted = self._wanted | {"precision": precision, "unit_size": unit_size(self._device), "warnings": []}
+        size = settings.unit_size or unit_size(self._device)
+        wanted = self._wanted | {"precision": precision, "unit_size": size, "warnings": []}
         manifest, has_results = opened(self._folder, wanted)
         manifest["warnings"] = self._subject.doubts() or manifest["warnings"]
         for doubt in manifest["warnings"]:
@@ -181,7 +182,10 @@ class _Sweep:
     def _compute(self, plan: Plan, job: Job, scorer: Scorer) -> None:
         stored = plan.stored(job.language, job.number)
         intervention = self._references.intervention(job.language, self._device)
-        rows = scorer.score(job.language, plan.missing(job.language, job.number, stored), intervention)
+        # A scorer holds the activations of all its examples at once, so a large unit goes in pieces.
+        missing, step = list(plan.missing(job.language, job.number, stored).items()), unit_size(self._device)
+        pieces = (dict(missing[start : start + step]) for start in range(0, len(missing), step))
+        rows = pd.concat([scorer.score(job.language, piece, intervention) for piece in pieces], ignore_index=True)
         self._refuse_non_finite(job.language, rows)
         rows.insert(0, "language", job.language)
         rows.insert(2, "cluster", self._subject.samples[job.language].clusters[rows["item"]])

@@ -61,6 +61,9 @@ class Settings(Options):
         "auto", "auto|fp32|bf16", "auto takes the device's fast arithmetic, and fp32 again for close calls"
     )
     out: str | None = option(None, "DIR", "the run's folder; the same command again resumes (default: under runs/)")
+    unit_size: int | None = option(
+        None, "N", "examples in each file of a new run; a kill costs a file (default: 6, or 48 on a GPU)", type=int
+    )
     include_path: str | None = option(None, "DIR", "lm-eval: a folder of your own task files")
     num_fewshot: int | None = option(None, "N", "lm-eval: solved examples in a prompt (default: the task's)", type=int)
     metric: str | None = option(None, "NAME", "lm-eval: acc, acc_norm, ... (default: the task's first)")
@@ -92,7 +95,7 @@ class Settings(Options):
         check_conditions(len(self.heads))
         self.grid = [grid.lower() for grid in names(self.grid)] or (["none"] if self.heads else list(GRIDS))
         self._check_choices(grid=[*GRIDS, "none"], mode=MODES, dtype=DTYPES)
-        self._check_whole(seed=0, max_length=8, limit=1, num_fewshot=0)
+        self._check_whole(seed=0, max_length=8, limit=1, unit_size=1, num_fewshot=0)
         self._refuse_misplaced()
         if self.task == TRANSLATION:
             self._check_translation()

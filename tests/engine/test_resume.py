@@ -34,6 +34,19 @@ def test_a_run_extended_step_by_step_equals_one_made_at_once(hook, tmp_path, com
     assert_same_rows(extended, swept(tmp_path / "once", **whole))
 
 
+@pytest.mark.parametrize("mode", ["exact", "screened"])
+def test_larger_units_make_fewer_files_of_the_same_rows_and_are_computed_in_pieces(mode, tmp_path, computed):
+    whole = {"limit": 25, "grid": "single", "mode": mode}
+    swept(tmp_path / "large", **whole | {"limit": 15}, unit_size=20)
+    large = swept(tmp_path / "large", **whole, unit_size=3)
+    assert [rows["item"].nunique() for rows in computed] == [6, 6, 3, 5, 5]
+    units = sorted((tmp_path / "large" / "units" / "en").iterdir())
+    assert [pd.read_parquet(unit)["item"].nunique() for unit in units] == [20, 5]
+    assert_same_rows(large, swept(tmp_path / "default", **whole))
+    with pytest.raises(UserError, match="--unit-size is 0"):
+        swept(tmp_path / "none", unit_size=0)
+
+
 def test_each_condition_has_its_own_n_and_its_own_baseline(tmp_path):
     swept(tmp_path / "a", limit=3)
     summary = swept(tmp_path / "a", limit=9, grid="single").summary().set_index(["language", "condition"])
