@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: run.sh FOLDER [english] [all] [english-again], where FOLDER holds XNLI in the hub's layout.
-# Trains those adapters (default: all three) and sweeps them. Resumes; remove models/ and runs/ to compute all anew.
+# Trains those adapters (default: all three) and sweeps them. Resumes; remove training/, models/ and runs/ to begin anew.
 set -euo pipefail
 data=$(cd "$1" && pwd)
 shift
