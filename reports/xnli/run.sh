@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: run.sh FOLDER [english] [all] [english-again], where FOLDER holds XNLI in the hub's layout.
-# Trains those adapters (default: all three) and sweeps them. Resumes; remove training/, models/ and runs/ to begin anew.
+# Trains those adapters (default: all three) and sweeps them. It resumes. To begin anew, remove training/, models/ and
+# runs/ here, and the checkout's models/mbert-xnli-*.
 set -euo pipefail
 data=$(cd "$1" && pwd)
 shift
@@ -9,43 +10,47 @@ cd "$(dirname "$0")"
 ln -sfn "$data" data
 
 train() {
-  if [ ! -f "models/$model/adapter_model.safetensors" ]; then
-    accelerate launch -m ablation_hooks finetune --data data --out "training/$model" "$@"
-    python ../shrink.py adapter "training/$model" "models/$model"
+  local kept=$1
+  shift
+  if [ ! -f "$kept/adapter_model.safetensors" ]; then
+    accelerate launch -m ablation_hooks finetune --data data --out "training/$name" "$@"
+    python ../shrink.py adapter "training/$name" "$kept"
   fi
 }
 
 sweep() {
   local out=runs/$1
   shift
-  accelerate launch -m ablation_hooks run --model "models/$model" --data data --out "$out" --unit-size 30 "$@"
+  accelerate launch -m ablation_hooks run --model "$model" --data data --out "$out" --unit-size 30 "$@"
   python ../shrink.py run "$out"
 }
 
 sweep_every_language() {
-  sweep "$model-baselines" --grid none --unit-size 501
-  sweep "$model" --limit 150
-  sweep "$model" --grid single --limit 501
+  sweep "$name" --limit 150
+  sweep "$name" --grid single --limit 501
+  sweep "$name-baselines" --grid none --unit-size 501
 }
 
 [ $# -gt 0 ] || set -- english all english-again
-for model; do
-  case $model in
+for name; do
+  model=mbert-xnli-$name
+  case $name in
     english)
-      train --languages en
+      train "../../models/$model" --languages en
       sweep_every_language
       sweep english-mean --languages ar,en,zh --grid single --limit 501 --hook mean
       ;;
     all)
-      train --languages all --epochs 1 --validation-limit 300
+      train "../../models/$model" --languages all --batch-size 64
       sweep_every_language
       ;;
     english-again)
-      train --languages en --seed 1
+      model=models/$name
+      train "$model" --languages en --seed 1
       sweep english-again --languages ar,de,en,sw,zh --grid single --limit 501
       ;;
     *)
-      echo "There is no model $model. Name english, all or english-again." >&2
+      echo "There is no model $name. Name english, all or english-again." >&2
       exit 2
       ;;
   esac
