@@ -6,7 +6,6 @@ from rich.console import Console
 
 from ablation_hooks.cli import flags, process
 from ablation_hooks.cli.run import sweep_and_print
-from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.hooks.shipped import shipped
 
 REAL_XNLI = "accelerate launch ablate.py --grid single --limit 500 --out runs/xnli"
@@ -21,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace, console: Console) -> None:
     sample = shipped("tasks") / "xnli" / "demo"
     options = {"data": sample, "grid": "single", "mode": arguments.mode, "out": arguments.out}
-    sweep_and_print(DEFAULT_MODEL, options, arguments.threads, console)
+    sweep_and_print(None, options, arguments.threads, console)
     if process.is_main():
         console.print(
             "\nThe demo's sample is model-written and model-labelled, and too small to show more than how the tool "

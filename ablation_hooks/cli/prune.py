@@ -13,9 +13,8 @@ from ablation_hooks.pruning.settings import PruneSettings
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
-        default=DEFAULT_MODEL,
         metavar="NAME_OR_DIR",
-        help="a classifier or a PEFT adapter, pruned before or not (default: mBERT with the bundled adapter)",
+        help=f"a classifier or a PEFT adapter, pruned before or not (default: {DEFAULT_MODEL})",
     )
     flags.add(parser, PruneSettings)
 

@@ -13,9 +13,8 @@ from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
-        default=DEFAULT_MODEL,
         metavar="NAME_OR_DIR",
-        help="a checkpoint or a PEFT adapter (default: mBERT with the bundled adapter)",
+        help=f"a checkpoint or a PEFT adapter (default: {DEFAULT_MODEL})",
     )
     flags.add(parser, Settings)
 
@@ -25,7 +24,7 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
     sweep_and_print(arguments.model, options, arguments.threads, console)
 
 
-def sweep_and_print(model: str, options: dict[str, Any], threads: int | None, console: Console) -> None:
+def sweep_and_print(model: str | None, options: dict[str, Any], threads: int | None, console: Console) -> None:
     Settings.of(options)  # Refuses a wrong option before the slow imports.
     process.set_up(threads)
     from ablation_hooks.engine.driver import sweep

@@ -19,13 +19,13 @@ from ablation_hooks.engine.devices import (
     own_arithmetic,
     unit_size,
 )
-from ablation_hooks.engine.folder import default_folder, opened, wanted_manifest
+from ablation_hooks.engine.folder import default_folder, model_by_default, opened, wanted_manifest
 from ablation_hooks.engine.plan import Job, Plan, planned_conditions, shuffled
 from ablation_hooks.engine.processes import Processes
 from ablation_hooks.engine.progress import console_for, metering, say
 from ablation_hooks.engine.quiet import silence_loading
 from ablation_hooks.engine.references import References
-from ablation_hooks.engine.settings import DEFAULT_MODEL, TRANSLATION, Settings
+from ablation_hooks.engine.settings import TRANSLATION, Settings
 from ablation_hooks.engine.subject import Scorer, Subject
 from ablation_hooks.engine.translation.subject import Translation
 from ablation_hooks.hooks.errors import UserError
@@ -41,7 +41,7 @@ from ablation_hooks.runs.units import unit_path, write_unit
 
 
 def sweep(
-    model: nn.Module | str | PathLike[str] = DEFAULT_MODEL,
+    model: nn.Module | str | PathLike[str] | None = None,
     tokenizer: Any = None,
     *,
     progress: bool | Console = False,
@@ -49,13 +49,15 @@ def sweep(
 ) -> Run:
     """Score a task's examples under every condition, and return the run. The same call again resumes it.
 
-    `model` is a model, which is left as it was, or the name of one. `options` are those of `ablate run`, as in
-    `max_length=64`. Under `accelerate launch`, every process makes the call and they share the work. Nothing is printed
-    unless `progress` is true, or a rich console.
+    `model` is a model, which is left as it was, or the name of one; by default, a bundled adapter. `options` are those
+    of `ablate run`, as in `max_length=64`. Under `accelerate launch`, every process makes the call and they share the
+    work. Nothing is printed unless `progress` is true, or a rich console.
     """
     settings = Settings.of(options)
     hooks = catalogue(settings.plugins)
     hook = hooks.get(settings.hook)
+    if model is None:
+        model = model_by_default(settings, hook)
     processes = Processes()
     console = console_for(progress)
     for problem in hooks.broken if processes.is_main else ():

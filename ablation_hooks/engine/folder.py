@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from ablation_hooks.engine import references
-from ablation_hooks.engine.settings import Settings
+from ablation_hooks.engine import default_model, references
+from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
 from ablation_hooks.engine.subject import Subject
 from ablation_hooks.hooks.digests import digest
 from ablation_hooks.hooks.errors import UserError
@@ -16,11 +17,13 @@ from ablation_hooks.runs.files import PARTIAL
 from ablation_hooks.runs.identity import library_versions
 from ablation_hooks.runs.manifest import FILE_NAME, FORMAT, Manifest, extended, read_manifest
 
+_RUNS, _PREFIX = Path("runs"), "sweep-"
+
 
 def wanted_manifest(
     settings: Settings, subject: Subject, hook: Hook, layout: Layout, conditions: Sequence[Condition]
 ) -> Manifest:
-    """All but `precision`, `unit_size` and `warnings`."""
+    """All but `default_model`, `precision`, `unit_size` and `warnings`."""
     description, samples = subject.description(), subject.samples
     sizes = {code: len(sample.clusters) for code, sample in samples.items()}
     alignment = {code: sample.alignment for code, sample in samples.items()}
@@ -53,7 +56,21 @@ def default_folder(manifest: Manifest) -> Path:
         [settings.get(name) for name in ("include_path", "num_fewshot", "metric")],
         [fingerprints[name] for name in ("weights", "tokenizer", "hook")],
     )
-    return Path("runs", f"sweep-{identity[:8]}")
+    return _RUNS / f"{_PREFIX}{identity[:8]}"
+
+
+def model_by_default(settings: Settings, hook: Hook) -> str:
+    """Without --out, the folder's name depends on the model. So look for one that this very command began."""
+    if settings.out:
+        return default_model.default_of_run(Path(settings.out))
+    for folder in sorted(_RUNS.glob(f"{_PREFIX}*")):
+        with suppress(UserError):  # Another command's folder may be unreadable.
+            stored = read_manifest(folder)
+            name, fingerprints = stored["model"]["name"], stored["fingerprints"] | {"hook": hook.fingerprint()}
+            same_command = default_folder({"settings": asdict(settings), "fingerprints": fingerprints}) == folder
+            if same_command and name == default_model.recorded_default(stored):
+                return name
+    return DEFAULT_MODEL
 
 
 def opened(folder: Path, wanted: Manifest) -> tuple[Manifest, bool]:
@@ -64,6 +81,7 @@ def opened(folder: Path, wanted: Manifest) -> tuple[Manifest, bool]:
         raise UserError(f"{folder} holds results but no {FILE_NAME}. Restore that file, or choose another --out.")
     stored = read_manifest(folder) if is_run else wanted
     manifest = extended(folder, stored, wanted) if has_results else wanted
+    manifest[default_model.KEY] = default_model.recorded_default(stored) if is_run else DEFAULT_MODEL
     if not has_results:
         # Nothing is lost, and a hook that failed on its first example can be mended and tried again.
         shutil.rmtree(folder / references.FOLDER, ignore_errors=True)

@@ -11,6 +11,7 @@ import pandas as pd
 from rich.console import Console
 from torch import nn
 
+from ablation_hooks.engine import default_model
 from ablation_hooks.engine.classifier_loading import classifier_of
 from ablation_hooks.engine.devices import described, fast_precision, own_arithmetic
 from ablation_hooks.engine.labels import label_order
@@ -19,7 +20,6 @@ from ablation_hooks.engine.modeling_pruned import CLASSES
 from ablation_hooks.engine.processes import Processes
 from ablation_hooks.engine.progress import console_for, say
 from ablation_hooks.engine.quiet import silence_loading
-from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.engine.work import working_in
 from ablation_hooks.hooks.architectures import architecture_of
 from ablation_hooks.hooks.errors import UserError
@@ -44,7 +44,7 @@ _CHECKED_EXAMPLES = 3
 
 
 def prune(
-    model: nn.Module | str | PathLike[str] = DEFAULT_MODEL,
+    model: nn.Module | str | PathLike[str] | None = None,
     tokenizer: Any = None,
     *,
     progress: bool | Console = False,
@@ -52,14 +52,16 @@ def prune(
 ) -> Pruning:
     """Score a classifier's heads, choose those that can go, and save the smaller model under `out`.
 
-    `model` is a model, which is left as it was, or the name of one. `options` are those of `ablate prune`, as in
-    `keep=0.6`. The same call again resumes. Under `accelerate launch`, every process makes the call and they share the
-    work. Nothing is printed unless `progress` is true, or a rich console.
+    `model` is a model, which is left as it was, or the name of one; by default, a bundled adapter. `options` are those
+    of `ablate prune`, as in `keep=0.6`. The same call again resumes. Under `accelerate launch`, every process makes the
+    call and they share the work. Nothing is printed unless `progress` is true, or a rich console.
     """
     settings = PruneSettings.of(options)
     task, folder = get_task(settings.task), Path(settings.out)
     if (folder / PRUNED_FOLDER).exists() and not (folder / FILE_NAME).exists():
         raise UserError(f"{folder / PRUNED_FOLDER} exists, and `ablate prune` did not write it. Choose another --out.")
+    if model is None:
+        model = default_model.default_of_pruning(folder, settings.run)
     processes = Processes()
     console = console_for(progress)
     with own_arithmetic(processes.device), silence_loading():
@@ -84,7 +86,8 @@ def _prune(
     # A piece's name covers its tokens, labels and heads, so no other setting can make it stale.
     identity = {"the model's weights": loaded.fingerprints["weights"], "--dtype": settings.dtype}
     portable = {name: value for name, value in asdict(settings).items() if name not in ("out", "data", "run")}
-    with working_in(folder, "prune", identity, {"settings": portable}, processes, console) as work:
+    notes = {"settings": portable, default_model.KEY: default_model.default_of_pruning(folder, settings.run)}
+    with working_in(folder, "prune", identity, notes, processes, console) as work:
         say(
             work.console,
             f"Pruning {loaded.name} ({len(passes.heads)} heads) into {folder}: {processes.count} process(es) on "
@@ -101,9 +104,9 @@ def _prune(
                 without_heads(model, [passes.heads[place] for place in removed]),
                 tried[:_CHECKED_EXAMPLES],
             )
-            notes = {"method": settings.method, "languages": list(samples.stopping)}
+            origin = {"method": settings.method, "languages": list(samples.stopping)}
             check = partial(check_against, passes.hooked(checked, removed), checked)
-            export(folder, loaded, pruned, _record(loaded, task, labels, samples, scoring), notes, check)
+            export(folder, loaded, pruned, _record(loaded, task, labels, samples, scoring), origin, check)
             return speed_rows(model, pruned, loaded.tokenizer, tried, settings.timings)
 
         speed = pd.DataFrame(processes.from_main("speed", save_and_time))

@@ -18,6 +18,7 @@ Manifest = dict[str, Any]
 format        FORMAT
 settings      the latest command's options: model, task, data, split, seed, max_length, hook, mode, dtype, ...
 model         name, architecture; if known, base (the checkpoint it was fine-tuned from) and languages_seen in that
+default_model the model that a command takes in this folder if it names none: the default when it was begun
 precision     "fp32", "bf16" or "int8", as really used; joined by + if the run moved between devices
 task          its name, also where `settings` has the path of its file
 labels        the task's label names
@@ -34,7 +35,8 @@ probe         some of the model's logits on a fixed input, which show a changed 
 warnings      what the user was told to doubt
 versions      {library: version}
 
-`task`, `counts`, `notes` and the fingerprint of `clusters` are a classifier's, and older runs lack them.
+`task`, `counts`, `notes` and the fingerprint of `clusters` are a classifier's, and older runs lack them. They also lack
+`default_model`, which was mbert-nli-en.
 """
 
 # Paths and names may change, since the fingerprints vouch for what they point to.

@@ -12,6 +12,7 @@ import yaml
 from transformers import AutoModelForMaskedLM, BertTokenizer
 
 from ablation_hooks import sweep
+from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.tasks.registry import get_task
 
 # The docs ablate L3H10 and L4H2.
@@ -22,7 +23,7 @@ def build(folder):
     write_models(folder)
     write_nli(folder)
     write_studies(folder)
-    for name, model in {"first": "mbert-nli-en", "english": "mbert-nli-en", "all": "other"}.items():
+    for name, model in {"first": DEFAULT_MODEL, "english": DEFAULT_MODEL, "all": "other"}.items():
         options = {"data": folder / "facebook/xnli", "languages": "en,de", "grid": "layer"}
         run = sweep(folder / model, out=folder / "runs" / name, **options)
     run.examples().to_csv(folder / "scores.csv", index=False)
@@ -36,7 +37,7 @@ def write_models(folder):
     shape = {"width": 24, "vocab_size": len(tokenizer), **SHAPE}
     classifier = tiny.classifier(**shape)
     models = {
-        "mbert-nli-en": classifier,
+        DEFAULT_MODEL: classifier,
         "other": tiny.classifier(seed=1, **shape),
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english": tiny.classifier(num_labels=2, **shape),
         "google-bert/bert-base-multilingual-uncased": AutoModelForMaskedLM.from_config(classifier.config),

@@ -1,4 +1,4 @@
-"""mBERT with the bundled adapter. The first run downloads it (700 MB)."""
+"""mBERT with the bundled adapters. The first run downloads it (700 MB)."""
 
 import datasets
 import peft
@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from ablation_hooks import sweep
+from ablation_hooks.engine.settings import DEFAULT_MODEL
 
 BASE = "google-bert/bert-base-multilingual-uncased"
 
@@ -20,7 +21,7 @@ def test_mbert_equals_weight_surgery(tmp_path):
     rows = run.examples()
     assert rows["condition"].nunique() == 301
     base = AutoModelForSequenceClassification.from_pretrained(BASE, num_labels=3)
-    model = peft.PeftModel.from_pretrained(base, ROOT / "models" / "mbert-nli-en").merge_and_unload().eval()
+    model = peft.PeftModel.from_pretrained(base, ROOT / "models" / DEFAULT_MODEL).merge_and_unload().eval()
     tokenizer = AutoTokenizer.from_pretrained(BASE)
     names = [f"L{layer}{rest}" for layer in (0, 5, 10, 11) for rest in ("", "H0", "H10", "-only-H0", "-only-H7")]
     for name in ["baseline", *names]:
@@ -31,12 +32,13 @@ def test_mbert_equals_weight_surgery(tmp_path):
         assert_close(logprobs(own), expected, atol=1e-4, rtol=0)
 
 
-def test_the_adapter_has_its_known_accuracy(shared, tmp_path):
+def test_the_smallest_adapter_has_its_known_accuracy(shared, tmp_path):
     """benchmarks/accuracy.py measures all 15 languages."""
     known = {"en": 73.5, "sw": 47.3}
     rows = {code: datasets.load_dataset(str(shared / "data" / "xnli"), code, split="test") for code in known}
     tenths = {code: [row for item, row in enumerate(rows[code]) if item // 3 % 10 == 0] for code in known}
-    summary = sweep(data=write_data(tmp_path / "data", tenths), grid="none", out=tmp_path / "run").summary()
+    data = write_data(tmp_path / "data", tenths)
+    summary = sweep("mbert-nli-en", data=data, grid="none", out=tmp_path / "run").summary()
     assert (summary.set_index("language")["accuracy"] * 100).round(1).drop("all").to_dict() == known
 
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ablation_hooks.engine.examples import Example, Intervention
 from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.engine.products import fast_linears
-from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
+from ablation_hooks.engine.settings import Settings
 from ablation_hooks.engine.subject import Sample, Scorer
 from ablation_hooks.engine.translation.bitext import Bitext, read_bitext
 from ablation_hooks.engine.translation.directions import Direction, direction_of, directions
@@ -26,6 +26,7 @@ from ablation_hooks.hooks.architectures import architecture_of
 from ablation_hooks.hooks.digests import digest
 from ablation_hooks.hooks.errors import UserError
 from ablation_hooks.hooks.heads import Condition
+from ablation_hooks.hooks.shipped import bundled_models
 
 _UNNAMED = "source-target"
 _CHECKED_PAIRS = 16
@@ -37,7 +38,7 @@ class Translation:
     def __init__(
         self, model: nn.Module | str | PathLike[str], tokenizer: Any, settings: Settings, device: torch.device
     ) -> None:
-        if model == DEFAULT_MODEL:
+        if isinstance(model, str) and model in bundled_models():
             raise UserError("--task translation needs a translation model. Give --model one, as google-t5/t5-small.")
         self._settings, files = settings, _files(settings)
         names = {direction: str(direction or _UNNAMED) for direction in files}
