@@ -15,6 +15,8 @@ from ablation_hooks.hooks.heads import Condition
 Batch = dict[str, Tensor]
 Loop = Callable[[Sequence[Batch], Condition], Tensor]
 """The logits of all batches under one condition."""
+ROUNDED_LOOP = "Plain loop, bf16"
+"""What many would write for a GPU. It is the one loop that is not exact."""
 
 
 def sorted_batches(examples: Sequence[Example], size: int, model: Any) -> list[Batch]:
@@ -38,8 +40,13 @@ def loops(model: Any) -> dict[str, Loop]:
         with ablate(model, condition.name):
             return torch.cat([model(**batch).logits for batch in batches]).cpu()
 
+    def rounded(batches: Sequence[Batch], condition: Condition) -> Tensor:
+        with torch.autocast("cuda", torch.bfloat16):
+            return plain(batches, condition).float()
+
+    found: dict[str, Loop] = {"Plain loop": plain} | ({ROUNDED_LOOP: rounded} if model.device.type == "cuda" else {})
     has_peer = find_spec("nnsight") and hasattr(model.base_model, "encoder")
-    return {"Plain loop": plain} | ({"nnsight": _with_nnsight(model)} if has_peer else {})
+    return found | ({"nnsight": _with_nnsight(model)} if has_peer else {})
 
 
 def _with_nnsight(model: Any) -> Loop:

@@ -17,14 +17,14 @@ from typing import Any
 import pandas as pd
 import torch
 from matrix_rate import best_rate, ideal_seconds
-from plain_loops import loops, sorted_batches
+from plain_loops import ROUNDED_LOOP, loops, sorted_batches
 from rich.console import Console
 from rich.table import Table
 
 from ablation_hooks import Run, sweep
 from ablation_hooks.cli import process
 from ablation_hooks.engine.classifier import Classifier
-from ablation_hooks.engine.devices import default_device, fast_precision, unit_size
+from ablation_hooks.engine.devices import default_device, described, fast_precision, unit_size
 from ablation_hooks.engine.examples import Intervention
 from ablation_hooks.engine.passes import checked_passes
 from ablation_hooks.engine.plan import planned_conditions, shuffled
@@ -38,7 +38,7 @@ PATHS: dict[str, dict[str, Any]] = {
     "--dtype auto": {"dtype": "auto"},
     "--mode screened": {"mode": "screened"},
 }
-BATCH_SIZES = (4, 8, 16, 32, 64)
+BATCH_SIZES = {"cpu": (4, 8, 16, 32, 64), "cuda": (32, 64, 128, 256, 512)}
 
 Cells = dict[str, dict[str, str]]
 """By path and column."""
@@ -81,7 +81,15 @@ def speeds(model_name: str, settings: Settings, console: Console) -> Cells:
         unpadded = sum(map(len, examples)) / sum(batch["input_ids"].numel() for batch in batches)
         return seconds * unpadded * len(conditions), logits
 
-    best = min(BATCH_SIZES, key=lambda batch_size: looped("Plain loop", batch_size, conditions[1])[0])
+    def best_size(name: str) -> int:
+        tries = 1 if device.type == "cpu" else 3  # A GPU first chooses its kernels for each shape.
+        times = [(looped(name, size, conditions[1])[0], size) for size in BATCH_SIZES[device.type] * tries]
+        return min(times)[1]
+
+    best = dict.fromkeys(rivals, best_size("Plain loop"))
+    if ROUNDED_LOOP in rivals:
+        best[ROUNDED_LOOP] = best_size(ROUNDED_LOOP)
+    unlike = 0
     seconds: dict[str, float] = defaultdict(float)
     shares: dict[str, float] = {}
     for turn, unit in enumerate(units):
@@ -89,9 +97,12 @@ def speeds(model_name: str, settings: Settings, console: Console) -> Cells:
         place = 1 + turn * (len(conditions) - 1) // len(units)
         logits = {}
         for name in rivals:
-            spent, logits[name] = looped(name, best, conditions[place])
+            spent, logits[name] = looped(name, best[name], conditions[place])
             seconds[name] += spent / len(units)
-            torch.testing.assert_close(logits[name], logits["Plain loop"], atol=1e-4, rtol=0)
+            if name == ROUNDED_LOOP:
+                unlike += int((logits[name].argmax(dim=1) != logits["Plain loop"].argmax(dim=1)).sum())
+            else:
+                torch.testing.assert_close(logits[name], logits["Plain loop"], atol=1e-4, rtol=0)
         expected = logits["Plain loop"][[[id(each) for each in examples].index(id(example)) for example in unit]]
         for name, passes in paths.items():
             work = partial(passes.outputs, unit, [conditions] * len(unit), zero)
@@ -102,18 +113,20 @@ def speeds(model_name: str, settings: Settings, console: Console) -> Cells:
             if name == "--dtype fp32":
                 torch.testing.assert_close(outputs.logits[place :: len(conditions)], expected, atol=1e-4, rtol=0)
     one_pass = ideal_seconds(partial(rivals["Plain loop"], sorted_batches(examples, 1, model), conditions[1]), device)
-    shares |= {name: one_pass * len(conditions) / seconds[name] for name in rivals}
+    shares |= {name: one_pass * len(conditions) / seconds[name] for name in rivals if name != ROUNDED_LOOP}
+    if ROUNDED_LOOP in rivals:
+        console.print(f"{ROUNDED_LOOP}: {unlike:,} of {len(units) * len(examples):,} predictions are unlike fp32's.")
     rates = {"fp32": torch.float32, fast: {"bf16": torch.bfloat16, "int8": torch.int8}.get(fast, torch.float32)}
     console.print(
-        f"{len(examples)} examples of {sum(map(len, examples)) / len(examples):.0f} tokens on average, on {device} "
-        f"with {torch.get_num_threads()} thread(s); the loops in batches of {best}. Matrix rates in GFLOP/s: "
+        f"{len(examples)} examples of {sum(map(len, examples)) / len(examples):.0f} tokens on average, on "
+        f"{described(device)}; the loops' batches: {best}. Matrix rates in GFLOP/s: "
         + ", ".join(f"{name} {best_rate(dtype, device) / 1e9:.0f}" for name, dtype in rates.items())
     )
     return {
         name: {
             "Seconds an example": f"{spent / len(examples):.3g}",
             "Against the loop": f"{seconds['Plain loop'] / spent:.2f}×",
-            "Share of the matrix rate": f"{shares[name]:.0%}",
+            "Share of the matrix rate": f"{shares[name]:.0%}" if name in shares else "",
         }
         for name, spent in seconds.items()
     }
