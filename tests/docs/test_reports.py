@@ -6,6 +6,10 @@ import build_language_id
 import build_pruning
 import build_translation
 import build_winograd
+from pages import REPORTS
+
+from ablation_hooks import analyze, load_run
+from ablation_hooks.report.wording import PERCENT
 
 
 def test_the_language_identity_page_is_that_of_its_runs():
@@ -31,6 +35,15 @@ def test_the_translation_page_is_that_of_its_runs():
     (top,) = t5.contrasts.query("side == 'decoder' and against == 'model'")["difference"]
     (bleu,) = depth.quality.query("metric == 'BLEU' and shape == '6-6'")["score"]
     assert top > -0.01 and bleu >= 20
+
+
+def test_the_default_adapters_accuracy_in_the_docs_is_that_of_its_run():
+    run = load_run(REPORTS / "xnli" / "runs" / "english-baselines")
+    rows, pooled = run.examples(), analyze(run).baselines.set_index("language").loc["all"]
+    whole = PERCENT.in_words(pooled["accuracy"], pooled["low"], pooled["high"], "%")
+    tenth = PERCENT(rows["score"][rows["item"] // 3 % 10 == 0].mean())
+    assert len(rows) == 15 * 5010
+    assert f"| {whole} | {tenth}% |" in (REPORTS.parent / "docs" / "runs.md").read_text("utf-8")
 
 
 def test_the_readmes_headline_figures_stand_in_the_pages_that_it_links():
