@@ -13,6 +13,7 @@ from transformers import AutoModelForSequenceClassification
 
 from ablation_hooks import UserError, sweep
 from ablation_hooks.cli.main import main
+from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.harness import TASKS
 from ablation_hooks.tasks.registry import get_task
 
@@ -70,9 +71,9 @@ def test_a_classifier_without_shortcuts_is_swept_by_the_loop(model_type, heads, 
     np.testing.assert_allclose(rows[COLUMNS], logprobs(classified(f"pretrained={cut}", data, batch_size=4)), atol=1e-5)
 
 
-def test_the_bundled_adapter_on_real_xnli(shared, tmp_path):
+def test_the_default_adapter_on_real_xnli(shared, tmp_path):
     data = shared / "data" / "xnli"
-    rows, _ = swept("mbert-nli-en", data, tmp_path, heads="L3H10", limit=6)
+    rows, _ = swept(DEFAULT_MODEL, data, tmp_path, heads="L3H10", limit=6)
     results = classified("heads=L3H10", data, samples={"xnli_classifier_de": rows["item"].tolist()}, batch_size="auto")
     np.testing.assert_allclose(logprobs(results), rows[COLUMNS], atol=1e-4)
 
