@@ -20,6 +20,8 @@ from ablation_hooks.engine.packing import Shapes, joined, unpack
 _TINY = 1e-30
 _CACHED_NUMBERS = 2**18
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+# oneDNN leads by AVX-512, which MKL leaves unused on AMD's CPUs. With AVX2 alone, MKL is the faster.
+_MKL_LEADS = torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 class Anchor(NamedTuple):
@@ -43,7 +45,7 @@ class Product:
 
     def exact(self, tokens: Tensor, gradient_precision: str = "fp32") -> Tensor:
         if tokens.device.type == "cpu" and _HAS_ONEDNN and self.weight.numel():
-            return _OneDnnLinear.apply(tokens, self, gradient_precision)
+            return _CpuLinear.apply(tokens, self, gradient_precision)
         return F.linear(tokens, self.weight, self.bias)
 
     def rounded(self, tokens: Tensor) -> Tensor:
@@ -71,7 +73,7 @@ class Product:
     def gradient(self, output_gradient: Tensor, precision: str) -> Tensor:
         if precision == "bf16":
             return self._bf16_transposed(output_gradient.bfloat16()).float()
-        return _onednn_linear(output_gradient, self.weight.T)
+        return _cpu_linear(output_gradient, self.weight.T)
 
     @cached_property
     def in_bf16(self) -> Callable[[Tensor], Tensor]:
@@ -97,7 +99,7 @@ def fast_linears(model: nn.Module, precision: str) -> Iterator[None]:
     """
 
     def in_fp32(module: nn.Linear, tokens: Tensor) -> Tensor:
-        return _onednn_linear(tokens, module.weight, module.bias)
+        return _cpu_linear(tokens, module.weight, module.bias)
 
     def in_bf16(module: nn.Linear, product: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:
         output = product(tokens.bfloat16()).float()
@@ -118,17 +120,21 @@ def fast_linears(model: nn.Module, precision: str) -> Iterator[None]:
             vars(module).pop("forward", None)
 
 
-class _OneDnnLinear(torch.autograd.Function):
-    """torch hands fp32 products to MKL, which is slower than oneDNN on AMD's CPUs. The weight is a constant."""
+class _CpuLinear(torch.autograd.Function):
+    """The weight is a constant."""
 
     @staticmethod
     def forward(context: Any, tokens: Tensor, product: Product, gradient_precision: str) -> Tensor:
         context.gradient = partial(product.gradient, precision=gradient_precision)
-        return _onednn_linear(tokens, product.weight, product.bias)
+        return _cpu_linear(tokens, product.weight, product.bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return context.gradient(gradient), None, None
+
+
+def _cpu_linear(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return (F.linear if _MKL_LEADS else _onednn_linear)(tokens, weight, bias)
 
 
 def _onednn_linear(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -13,7 +13,7 @@ from tiny import DEMO, HEADS, LAYERS, assert_same_rows, batch, classifier, logpr
 from torch.testing import assert_close
 
 from ablation_hooks import UserError, register_hook, sweep
-from ablation_hooks.engine import devices, driver, passes, screen
+from ablation_hooks.engine import devices, driver, passes, products, screen
 from ablation_hooks.engine.classifier import Classifier
 from ablation_hooks.engine.examples import Intervention
 from ablation_hooks.engine.fork import Fork, Row, batches
@@ -129,6 +129,18 @@ def test_a_fast_precision_keeps_the_baseline_and_every_prediction(precision, sha
     assert torch.equal(logprobs(rows[is_baseline]), logprobs(expected[is_baseline]))
     effect = expected["logprob"] - expected.groupby(["language", "item"])["logprob"].transform("first")
     assert 1e-6 < (rows["logprob"] - expected["logprob"]).std() < share * effect.std()
+
+
+@pytest.mark.parametrize("mkl", [True, False])
+def test_either_cpu_kernel_gives_the_product_and_its_gradient(mkl, monkeypatch):
+    monkeypatch.setattr(products, "_MKL_LEADS", mkl)
+    torch.manual_seed(0)
+    layer, tokens, upstream = torch.nn.Linear(48, 80), torch.randn(33, 48, requires_grad=True), torch.randn(33, 80)
+    output = Product([layer]).exact(tokens)
+    output.backward(upstream)
+    weight = layer.weight.double()
+    assert_close(output, (tokens.double() @ weight.T + layer.bias).float())
+    assert_close(tokens.grad, (upstream.double() @ weight).float())
 
 
 def test_close_calls_are_computed_again_in_fp32(exact, tmp_path, monkeypatch):
