@@ -32,7 +32,7 @@ def test_mbert_equals_weight_surgery(tmp_path):
         assert_close(logprobs(own), expected, atol=1e-4, rtol=0)
 
 
-def test_the_smallest_adapter_has_its_known_accuracy(shared, tmp_path):
+def test_mbert_nli_en_has_its_known_accuracy(shared, tmp_path):
     """benchmarks/accuracy.py measures all 15 languages."""
     known = {"en": 73.5, "sw": 47.3}
     rows = {code: datasets.load_dataset(str(shared / "data" / "xnli"), code, split="test") for code in known}
