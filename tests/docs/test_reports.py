@@ -6,6 +6,9 @@ import build_language_id
 import build_pruning
 import build_translation
 import build_winograd
+import build_xnli
+import pytest
+import xnli_tables
 from pages import REPORTS
 
 from ablation_hooks import analyze, load_run
@@ -35,6 +38,28 @@ def test_the_translation_page_is_that_of_its_runs():
     (top,) = t5.contrasts.query("side == 'decoder' and against == 'model'")["difference"]
     (bleu,) = depth.quality.query("metric == 'BLEU' and shape == '6-6'")["score"]
     assert top > -0.01 and bleu >= 20
+
+
+def test_the_xnli_page_is_that_of_its_tables():
+    page = build_xnli.page(xnli_tables.read_tables(build_xnli.TABLES))
+    assert page == (build_xnli.FOLDER / "README.md").read_text("utf-8")
+
+
+def test_the_xnli_tables_hold_the_plain_means_of_their_runs():
+    runs, tables = build_xnli.FOLDER / "runs", xnli_tables.read_tables(build_xnli.TABLES)
+    accuracy = load_run(runs / "english-baselines").examples().groupby("language", observed=True)["score"].mean()
+    stored = tables.baselines.set_index("language")["accuracy"].drop("all")
+    assert stored.to_dict() == pytest.approx(accuracy.to_dict(), abs=1e-5)
+
+    rows = xnli_tables.in_every_language(runs / "english").astype({"language": str, "condition": str})
+    for measure, column in {"logprob": "logprob", "accuracy": "score"}.items():
+        scores = rows.pivot(index=["language", "item"], columns="condition", values=column)
+        changes = scores.drop(columns="baseline").sub(scores["baseline"], axis=0)
+        means = changes.groupby("language").mean()
+        means.loc["all"] = changes.mean()
+        stored = tables.effects[tables.effects["measure"] == measure].set_index(["language", "condition"])
+        assert set(stored.loc["all"].index) == set(changes)
+        assert list(stored["estimate"]) == pytest.approx(list(means.stack()[stored.index]), abs=1e-5)
 
 
 def test_the_default_adapters_accuracy_in_the_docs_is_that_of_its_run():

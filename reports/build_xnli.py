@@ -1,0 +1,73 @@
+"""Writes reports/xnli from its runs: the tables first, and then the page from the tables."""
+
+from types import SimpleNamespace
+
+import pandas as pd
+from pages import REPORTS, filled, write
+from xnli_tables import analysed, read_tables, write_tables
+
+from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.hooks.shipped import bundled_models
+from ablation_hooks.report.charts import Axis, Dots, series_of
+from ablation_hooks.report.document import Figure
+from ablation_hooks.report.rows import where
+from ablation_hooks.report.sweep import effect_maps
+from ablation_hooks.report.wording import CORRELATION, CORRELATION_DIFFERENCE, PERCENT, POINTS, Unit, equation
+from ablation_hooks.runs.manifest import read_manifest
+from ablation_hooks.training.record import FILE_NAME, read_record
+
+FOLDER = REPORTS / "xnli"
+TABLES = FOLDER / "tables"
+# Zero-shot accuracy in percent. Yang's is from the result arrays of RuilinYang-beta/mBERT_head_ablation.
+PUBLISHED = pd.DataFrame(
+    {
+        "yang": [59.3, 60.4, 62.7, 61.3, 68.4, 63.7, 63.4, 55.0, 59.8, 49.3, 36.5, 56.6, 52.1, 59.0, 59.8, 57.8],
+        "wu": [64.9, 68.9, 71.1, 66.4, 82.1, 74.3, 73.8, 60.0, 69.0, 50.4, 55.8, 61.6, 58.0, 69.5, 69.3, 66.3],
+    },
+    ["ar", "bg", "de", "el", "en", "es", "fr", "hi", "ru", "sw", "th", "tr", "ur", "vi", "zh", "all"],
+)
+
+
+def page(tables: SimpleNamespace) -> str:
+    units = {"CORRELATION": CORRELATION, "DIFFERENCE": CORRELATION_DIFFERENCE, "NATS": Unit(3, signed=True)}
+    return filled(
+        FOLDER,
+        **vars(tables),
+        **units,
+        equation=equation,
+        published=PUBLISHED / 100,
+        training=read_record(bundled_models()["mbert-xnli-english"] / FILE_NAME),
+        sweep=read_manifest(FOLDER / "runs" / "english"),
+        whole=read_manifest(FOLDER / "runs" / "english-baselines"),
+    )
+
+
+def figures(swept: Analysis, tables: SimpleNamespace) -> list[Figure]:
+    maps = {part.name: part for part in effect_maps.figures(swept) if isinstance(part, Figure)}
+    return [maps["effects-single-logprob"], _baselines(tables.baselines), _layers(tables.effects)]
+
+
+def _baselines(baselines: pd.DataFrame) -> Figure:
+    rows = baselines.join(PUBLISHED / 100, "language").sort_values("accuracy", ascending=False)
+    rows = rows[rows["language"] != "all"]
+    series = [
+        series_of("Here", rows, "language", "accuracy", PERCENT),
+        series_of("Yang", rows, "language", "yang", PERCENT, None),
+        series_of("Wu and Dredze (cased)", rows, "language", "wu", PERCENT, None),
+    ]
+    chart = Dots("", Axis("Language", list(rows["language"])), "Accuracy (%)", series, reference=100 / 3)
+    return Figure("baselines", "", "", [chart], "Trained on English alone. Bars are 95% intervals; the line is chance.")
+
+
+def _layers(effects: pd.DataFrame) -> Figure:
+    rows = where(effects, measure="accuracy", grid="layer", language="all")
+    series = [series_of("Accuracy", rows, "layer", "estimate", POINTS)]
+    chart = Dots("", Axis("Layer without its heads", list(rows["layer"])), "Change in accuracy (points)", series)
+    return Figure("layers", "", "", [chart], "All languages pooled. Bars are 95% intervals, not corrected.")
+
+
+if __name__ == "__main__":
+    analysis, computed = analysed(FOLDER / "runs")
+    write_tables(TABLES, computed)
+    kept = read_tables(TABLES)
+    write(FOLDER, page(kept), figures(analysis, kept))
