@@ -12,7 +12,7 @@ from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Figure
 from ablation_hooks.report.rows import where
 from ablation_hooks.report.sweep import effect_maps
-from ablation_hooks.report.wording import CORRELATION, CORRELATION_DIFFERENCE, PERCENT, POINTS, Unit, equation
+from ablation_hooks.report.wording import CORRELATION, PERCENT, POINTS, Unit
 from ablation_hooks.runs.manifest import read_manifest
 from ablation_hooks.training.record import FILE_NAME, read_record
 
@@ -29,12 +29,11 @@ PUBLISHED = pd.DataFrame(
 
 
 def page(tables: SimpleNamespace) -> str:
-    units = {"CORRELATION": CORRELATION, "DIFFERENCE": CORRELATION_DIFFERENCE, "NATS": Unit(3, signed=True)}
     return filled(
         FOLDER,
         **vars(tables),
-        **units,
-        equation=equation,
+        CORRELATION=CORRELATION,
+        NATS=Unit(3, signed=True),
         published=PUBLISHED / 100,
         training=read_record(bundled_models()["mbert-xnli-english"] / FILE_NAME),
         sweep=read_manifest(FOLDER / "runs" / "english"),
