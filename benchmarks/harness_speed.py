@@ -44,7 +44,9 @@ class Side(NamedTuple):
     """Without it, the sweep multiplies as the harness does, and what is left is the gain in work."""
 
 
-SWEEPS = [Side("fp32", 2.3), Side("auto", 4.0), Side("fp32", 2.3, onednn=False)]
+SWEEPS = [Side("fp32", 2.3), Side("auto", 4.0)]
+if products._FP32_BY_ONEDNN:
+    SWEEPS.append(Side("fp32", 2.3, onednn=False))
 TASK = "xnli_sample"
 seconds: dict[Any, float] = defaultdict(float)
 
@@ -134,7 +136,7 @@ def main() -> None:
                     "dtype": side.dtype,
                     "out": folder / str(number),
                 }
-                with patch.object(products, "_HAS_ONEDNN", products._HAS_ONEDNN and side.onednn), timing(side):
+                with patch.object(products, "_FP32_BY_ONEDNN", products._FP32_BY_ONEDNN and side.onednn), timing(side):
                     run = sweep(model, tokenizer, task=f"lm-eval:{TASK}", **options)
                 swept[side] = run.manifest["precision"], run.examples().astype({"condition": "str"})
     print(

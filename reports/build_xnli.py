@@ -18,14 +18,14 @@ from ablation_hooks.training.record import FILE_NAME, read_record
 
 FOLDER = REPORTS / "xnli"
 TABLES = FOLDER / "tables"
-# Zero-shot accuracy in percent. Yang's is from the result arrays of RuilinYang-beta/mBERT_head_ablation.
+# Zero-shot accuracy. Yang's is from the result arrays of RuilinYang-beta/mBERT_head_ablation.
 PUBLISHED = pd.DataFrame(
     {
         "yang": [59.3, 60.4, 62.7, 61.3, 68.4, 63.7, 63.4, 55.0, 59.8, 49.3, 36.5, 56.6, 52.1, 59.0, 59.8, 57.8],
         "wu": [64.9, 68.9, 71.1, 66.4, 82.1, 74.3, 73.8, 60.0, 69.0, 50.4, 55.8, 61.6, 58.0, 69.5, 69.3, 66.3],
     },
     ["ar", "bg", "de", "el", "en", "es", "fr", "hi", "ru", "sw", "th", "tr", "ur", "vi", "zh", "all"],
-)
+).div(100)
 
 
 def page(tables: SimpleNamespace) -> str:
@@ -34,7 +34,7 @@ def page(tables: SimpleNamespace) -> str:
         **vars(tables),
         CORRELATION=CORRELATION,
         NATS=Unit(3, signed=True),
-        published=PUBLISHED / 100,
+        published=PUBLISHED,
         training=read_record(bundled_models()["mbert-xnli-english"] / FILE_NAME),
         sweep=read_manifest(FOLDER / "runs" / "english"),
         whole=read_manifest(FOLDER / "runs" / "english-baselines"),
@@ -47,7 +47,7 @@ def figures(swept: Analysis, tables: SimpleNamespace) -> list[Figure]:
 
 
 def _baselines(baselines: pd.DataFrame) -> Figure:
-    rows = baselines.join(PUBLISHED / 100, "language").sort_values("accuracy", ascending=False)
+    rows = baselines.join(PUBLISHED, "language").sort_values("accuracy", ascending=False)
     rows = rows[rows["language"] != "all"]
     series = [
         series_of("Here", rows, "language", "accuracy", PERCENT),

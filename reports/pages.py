@@ -42,8 +42,8 @@ def _row(table: Any, **keys: Any) -> Any:
     return row
 
 
-def _interval(row: Any, unit: Unit = PERCENT, key: str = "accuracy") -> str:
-    prefix = f"{key}_" if f"{key}_low" in row else ""
+def _interval(row: Any, unit: Unit = PERCENT, key: str = "accuracy", prefix: str = "") -> str:
+    prefix = f"{key}_" if f"{key}_low" in row else prefix
     return unit.with_interval(row[key], row[f"{prefix}low"], row[f"{prefix}high"])
 
 

@@ -21,7 +21,9 @@ _TINY = 1e-30
 _CACHED_NUMBERS = 2**18
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 # oneDNN leads by AVX-512, which MKL leaves unused on AMD's CPUs. With AVX2 alone, MKL is the faster.
-_MKL_LEADS = torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
+_FP32_BY_ONEDNN = _HAS_ONEDNN and not (
+    torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
+)
 
 
 class Anchor(NamedTuple):
@@ -111,7 +113,7 @@ def fast_linears(model: nn.Module, precision: str) -> Iterator[None]:
         for module in linears:
             if precision == "bf16":
                 module.forward = partial(in_bf16, module, bf16_product(module.weight.detach()))
-            elif module.weight.is_cpu and _HAS_ONEDNN:
+            elif module.weight.is_cpu and _FP32_BY_ONEDNN:
                 module.forward = partial(in_fp32, module)
         with torch.no_grad():
             yield
@@ -134,7 +136,7 @@ class _CpuLinear(torch.autograd.Function):
 
 
 def _cpu_linear(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return (F.linear if _MKL_LEADS else _onednn_linear)(tokens, weight, bias)
+    return (_onednn_linear if _FP32_BY_ONEDNN else F.linear)(tokens, weight, bias)
 
 
 def _onednn_linear(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -131,9 +131,9 @@ def test_a_fast_precision_keeps_the_baseline_and_every_prediction(precision, sha
     assert 1e-6 < (rows["logprob"] - expected["logprob"]).std() < share * effect.std()
 
 
-@pytest.mark.parametrize("mkl", [True, False])
-def test_either_cpu_kernel_gives_the_product_and_its_gradient(mkl, monkeypatch):
-    monkeypatch.setattr(products, "_MKL_LEADS", mkl)
+@pytest.mark.parametrize("onednn", [True, False])
+def test_either_cpu_kernel_gives_the_product_and_its_gradient(onednn, monkeypatch):
+    monkeypatch.setattr(products, "_FP32_BY_ONEDNN", onednn and products._HAS_ONEDNN)
     torch.manual_seed(0)
     layer, tokens, upstream = torch.nn.Linear(48, 80), torch.randn(33, 48, requires_grad=True), torch.randn(33, 80)
     output = Product([layer]).exact(tokens)
