@@ -72,7 +72,8 @@ def _count_table(analysis: Analysis, grids: list[str]) -> Table:
     shown = [columns.number(kind.capitalize().replace("-", "-\n"), kind, COUNT) for kind in _KINDS]
     note = (
         f"By the {measure.change}. Dispensable: {measure.within_margin} in every language compared. Universal: of one "
-        "sign whichever group or language is set aside, even if small enough to be dispensable with languages pooled."
+        "sign whichever group or language is set aside, even if one language lacks it, or it is small enough to be "
+        "dispensable with languages pooled."
         f"{without(analysis, 'kinds')}"
     )
     return Table(
