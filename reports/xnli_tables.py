@@ -12,7 +12,7 @@ from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.report.rows import where
 
-_OF_THE_SWEEP = ("undecided", "agreement", "families", "kinds", "left_out")
+_OF_THE_SWEEP = ("undecided", "best_heads", "agreement", "families", "kinds", "left_out")
 
 
 def in_every_language(folder: Path) -> pd.DataFrame:
