@@ -1,6 +1,7 @@
 """The tables that the XNLI page is written from. They are kept as CSV files, so that its test needs no analysis."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import cast
@@ -8,11 +9,14 @@ from typing import cast
 import pandas as pd
 
 from ablation_hooks import analyze, load_run
+from ablation_hooks.analysis.best_heads import best_head_table
 from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.report.rows import where
 
 _OF_THE_SWEEP = ("undecided", "best_heads", "agreement", "families", "kinds", "left_out")
+_NOT_KEPT = ["standard_error", "p", "approximate"]
+_SPLITS = 20
 
 
 def in_every_language(folder: Path) -> pd.DataFrame:
@@ -33,12 +37,22 @@ def analysed(runs: Path) -> tuple[Analysis, dict[str, pd.DataFrame]]:
         "baselines": whole.baselines,
         "gaps": where(both.transfer_gaps, run=whole.name).drop(columns="run"),
         "swept_baselines": swept.baselines,
-        "effects": effects.drop(columns=["standard_error", "p", "approximate"]),
+        "effects": effects.drop(columns=_NOT_KEPT),
+        "best_heads_by_split": _best_heads_by_split(swept),
         "transfer_heads": where(both.transfer_heads, run=swept.name).drop(columns="run"),
         "sensitivity_agreement": unsigned.agreement,
         "sensitivity_statistics": unsigned.agreement_statistics,
         **{name: getattr(swept, name) for name in _OF_THE_SWEEP},
     }
+
+
+def _best_heads_by_split(swept: Analysis) -> pd.DataFrame:
+    """With few premises, a layer's verdict depends on which half chooses its head and which scores it."""
+    tables = [
+        best_head_table(swept._scores, swept.effects, replace(swept.settings, seed=seed)).assign(seed=seed)
+        for seed in range(_SPLITS)
+    ]
+    return where(pd.concat(tables), language="all")[["seed", "measure", "layer", "head", "held_out", "verdict"]]
 
 
 def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:

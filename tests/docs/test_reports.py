@@ -62,6 +62,14 @@ def test_the_xnli_tables_hold_the_plain_means_of_their_runs():
         assert list(stored["estimate"]) == pytest.approx(list(means.stack()[stored.index]), abs=1e-5)
 
 
+def test_the_xnli_pages_split_is_the_first_of_those_that_it_counts():
+    tables = xnli_tables.read_tables(build_xnli.TABLES)
+    splits = tables.best_heads_by_split.set_index("seed")
+    shown = tables.best_heads.query("language == 'all'")[splits.columns]
+    assert splits.loc[0].to_dict("records") == shown.to_dict("records")
+    assert splits.groupby("seed")["held_out"].sum().is_unique
+
+
 def test_the_default_adapters_accuracy_in_the_docs_is_that_of_its_run():
     run = load_run(REPORTS / "xnli" / "runs" / "english-baselines")
     rows, pooled = run.examples(), analyze(run).baselines.set_index("language").loc["all"]
@@ -74,9 +82,18 @@ def test_the_default_adapters_accuracy_in_the_docs_is_that_of_its_run():
 def test_the_readmes_headline_figures_stand_in_the_pages_that_it_links():
     root = build_translation.REPORTS.parent
     bullets = re.findall(
-        r"^- ((?:.|\n  )*?)\(\[report\]\((.*?)\)", (root / "README.md").read_text("utf-8"), re.MULTILINE
+        r"^- ((?:.|\n  )*?)\(\[report\]\((.*?)[#)]", (root / "README.md").read_text("utf-8"), re.MULTILINE
     )
-    assert len(bullets) == len(list(build_translation.REPORTS.glob("*/README.md")))
+    assert {root / link for _, link in bullets} == set(REPORTS.glob("*/README.md"))
     for text, link in bullets:
         page = (root / link).read_text("utf-8")
-        assert [figure for figure in re.findall(r"\d+\.\d+", text) if figure not in page] == []
+        assert [figure for figure in re.findall(r"\d+\.\d+|L\d+H\d+", text) if figure not in page] == []
+
+
+def test_the_readmes_counts_of_items_and_heads_are_those_of_the_xnli_page():
+    for count in (r"\d+ items a language", r"\d+ of \d+ heads are dispensable", r"without L\d+H\d+[^.]*H\d+"):
+        readme, page = (
+            re.search(count, (folder / "README.md").read_text("utf-8"))[0]
+            for folder in (REPORTS.parent, build_xnli.FOLDER)
+        )
+        assert readme == page
