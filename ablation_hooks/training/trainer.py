@@ -46,6 +46,9 @@ class TaskTrainer(Trainer):
         self._order = training_order(_column(rows, "length"), recipe.batch_size, recipe.epochs, recipe.seed)
         self.steps = len(self._order) // recipe.batch_size
         self.precision = _precision(recipe.dtype, processes.device, start.model.config.hidden_size)
+        if self.precision == "bf16" and processes.device.type == "cpu":
+            # torch's fused attention takes about three times as long there, with its backward pass.
+            start.model.set_attn_implementation("eager")
         by_length = np.argsort(_column(checks, "length"), kind="stable")
         self._languages = np.repeat(list(validation), [len(part) for part in validation.values()])[by_length]
         interval = math.ceil(self.steps / recipe.validations)

@@ -161,6 +161,16 @@ def test_mixed_precision_learns_too(given, tmp_path):
     assert record["precision"] == "bf16" and record["history"][-1]["accuracy"]["en"] > 0.95
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_mixed_precision_has_the_loss_of_fp32(family, given, tmp_path, capfd):
+    """On a CPU the two also compute attention in different ways."""
+    options = given | {"model": save_encoder(tmp_path / "encoder", family), "epochs": 0.25, "validations": 1}
+    capfd.readouterr()
+    mixed, plain = (trained(tmp_path / dtype, dtype=dtype, **options)["history"][0] for dtype in ("bf16", "fp32"))
+    assert mixed["loss"] == pytest.approx(plain["loss"], rel=0.01) and mixed["loss"] != plain["loss"]
+    assert capfd.readouterr() == ("", "")
+
+
 def test_the_command_shows_each_language_and_the_report_marks_the_unseen(given, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = f"--data={given['data']}"
