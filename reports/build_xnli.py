@@ -12,7 +12,7 @@ from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Figure
 from ablation_hooks.report.rows import where
 from ablation_hooks.report.sweep import effect_maps
-from ablation_hooks.report.wording import CORRELATION, PERCENT, POINTS, Unit
+from ablation_hooks.report.wording import CORRELATION, PERCENT, POINTS, Unit, probability
 from ablation_hooks.runs.manifest import read_manifest
 from ablation_hooks.training.record import FILE_NAME, read_record
 
@@ -34,9 +34,11 @@ def page(tables: SimpleNamespace) -> str:
         **vars(tables),
         CORRELATION=CORRELATION,
         NATS=Unit(3, signed=True),
+        probability=probability,
         published=PUBLISHED,
         training=read_record(bundled_models()["mbert-xnli-english"] / FILE_NAME),
         sweep=read_manifest(FOLDER / "runs" / "english"),
+        mean_sweep=read_manifest(FOLDER / "runs" / "english-mean"),
         whole=read_manifest(FOLDER / "runs" / "english-baselines"),
     )
 

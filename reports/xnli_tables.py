@@ -11,7 +11,10 @@ import pandas as pd
 from ablation_hooks import analyze, load_run
 from ablation_hooks.analysis.best_heads import best_head_table
 from ablation_hooks.analysis.comparison import Comparison
+from ablation_hooks.analysis.estimates import mean_of
+from ablation_hooks.analysis.intervals import q_values
 from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.hooks.heads import BASELINE
 from ablation_hooks.report.rows import where
 
 _OF_THE_SWEEP = ("undecided", "best_heads", "agreement", "families", "kinds", "left_out")
@@ -43,7 +46,33 @@ def analysed(runs: Path) -> tuple[Analysis, dict[str, pd.DataFrame]]:
         "sensitivity_agreement": unsigned.agreement,
         "sensitivity_statistics": unsigned.agreement_statistics,
         **{name: getattr(swept, name) for name in _OF_THE_SWEEP},
+        **_under_both_hooks(rows, in_every_language(runs / "english-mean")),
     }
+
+
+def _under_both_hooks(zero: pd.DataFrame, mean: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Both runs are cut to the scores that they share, so that only the hook differs."""
+    keys = ["language", "item", "condition"]
+    runs = [zero.merge(mean[keys]), mean.merge(zero[keys])]
+    by_measure = {measure: cast(Comparison, analyze(runs, measure=measure)) for measure in ("logprob", "sensitivity")}
+    agreement = pd.concat(both.run_agreement.assign(measure=measure) for measure, both in by_measure.items())
+    effects = pd.concat(
+        where(run.effects, measure="logprob", language="all").assign(hook=hook)
+        for hook, run in zip(("zero", "mean"), by_measure["logprob"].runs.values(), strict=True)
+    )
+    return {
+        "hook_agreement": agreement.drop(columns=["run_a", "run_b", "replicates", "seed_ceiling"]),
+        "hook_effects": effects.drop(columns=_NOT_KEPT),
+        "hook_differences": _mean_minus_zero(zero.merge(mean, on=[*keys, "cluster"], suffixes=("_zero", "_mean"))),
+    }
+
+
+def _mean_minus_zero(paired: pd.DataFrame) -> pd.DataFrame:
+    """That a head matters under one hook and not under the other does not show that its two effects differ."""
+    heads = paired[paired["condition"] != BASELINE].groupby("condition", observed=True)
+    found = {head: mean_of(own["logprob_mean"] - own["logprob_zero"], own["cluster"]) for head, own in heads}
+    table = pd.DataFrame(found.values(), pd.Index(found, name="condition")).rename(columns={"value": "difference"})
+    return table.assign(q=q_values(table["p"].to_numpy())).drop(columns="p").reset_index()
 
 
 def _best_heads_by_split(swept: Analysis) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import build_xnli
 import pytest
 import xnli_tables
 from pages import REPORTS
+from scipy import stats
 
 from ablation_hooks import analyze, load_run
 from ablation_hooks.report.wording import PERCENT
@@ -62,6 +63,33 @@ def test_the_xnli_tables_hold_the_plain_means_of_their_runs():
         assert list(stored["estimate"]) == pytest.approx(list(means.stack()[stored.index]), abs=1e-5)
 
 
+def test_the_xnli_tables_of_the_two_hooks_hold_the_plain_statistics_of_their_runs():
+    tables = xnli_tables.read_tables(build_xnli.TABLES)
+    zero, mean = (
+        xnli_tables.in_every_language(build_xnli.FOLDER / "runs" / name)
+        .astype({"language": str, "condition": str})
+        .pivot(index=["cluster", "language", "item"], columns="condition", values="logprob")
+        for name in ("english", "english-mean")
+    )
+    zero = zero.loc[mean.index, mean.columns]
+    assert list(zero["baseline"]) == pytest.approx(list(mean["baseline"]), abs=1e-4)
+
+    changes = {
+        hook: own.drop(columns="baseline").sub(own["baseline"], axis=0).groupby("cluster").mean()
+        for hook, own in {"zero": zero, "mean": mean}.items()
+    }
+    for hook, stored in tables.hook_effects.groupby("hook"):
+        assert list(stored["estimate"]) == pytest.approx(list(changes[hook].mean()[stored["condition"]]), abs=1e-5)
+    (agreement,) = tables.hook_agreement.query("measure == 'logprob' and language == 'all'")["same_items"]
+    assert agreement == pytest.approx(stats.spearmanr(changes["zero"].mean(), changes["mean"].mean())[0], abs=1e-3)
+
+    stored = tables.hook_differences.set_index("condition")
+    paired = stats.ttest_rel(changes["mean"][stored.index], changes["zero"][stored.index])
+    low, high = paired.confidence_interval()
+    assert [*stored["low"], *stored["high"]] == pytest.approx([*low, *high], abs=1e-5)
+    assert list(stored["q"]) == pytest.approx(list(stats.false_discovery_control(paired.pvalue)), abs=5e-3)
+
+
 def test_the_xnli_pages_split_is_the_first_of_those_that_it_counts():
     tables = xnli_tables.read_tables(build_xnli.TABLES)
     splits = tables.best_heads_by_split.set_index("seed")
@@ -91,7 +119,8 @@ def test_the_readmes_headline_figures_stand_in_the_pages_that_it_links():
 
 
 def test_the_readmes_counts_of_items_and_heads_are_those_of_the_xnli_page():
-    for count in (r"\d+ items a language", r"\d+ of \d+ heads are dispensable", r"without L\d+H\d+[^.]*H\d+"):
+    counts = (r"\d+ items a language", r"\d+ of \d+ heads are dispensable")
+    for count in (*counts, r"without L\d+H\d+[^.]*H\d+", r"Losing L\d+H\d+[^.]* costs less"):
         readme, page = (
             re.search(count, (folder / "README.md").read_text("utf-8"))[0]
             for folder in (REPORTS.parent, build_xnli.FOLDER)
