@@ -25,7 +25,9 @@ def best_head_table(scores: Scores, effects: pd.DataFrame, settings: Settings) -
         raise Absent(f"Choosing a head and scoring it apart needs {FEWEST_CLUSTERS} clusters of items or more.")
 
     # One split serves every language: a head chosen for all of them has then seen no translation of a scored item.
-    half = deal(present, 2, np.random.default_rng(settings.seed))[0]
+    # Only this grid's clusters are dealt, or more items in another grid would change the split, and so the verdicts.
+    used, half = present.any(axis=1), np.full(scores.clusters, -1)
+    half[used] = deal(present[used], 2, np.random.default_rng(settings.seed))[0]
     choosing, scoring = (_half(blocks, half == side) for side in (0, 1))
     place = pd.DataFrame(positions(scores.names(columns)))
     measures, binary = (

@@ -89,6 +89,14 @@ def test_the_best_head_is_found_and_set_beside_the_empty_layer():
     assert best["no_heads"].tolist() == pytest.approx(changes["a"].mean(axis=0)[6:])
 
 
+def test_more_items_in_another_grid_leave_the_best_heads_as_they_are():
+    alone = table_of(noisy({"a": np.zeros(12), "b": np.zeros(12)}, items=240), heads(4, 3, "L{}-only-H{}"), 3)
+    single = table_of(noisy({"a": np.zeros(12), "b": np.zeros(12)}, items=240, seed=1), heads(4, 3), 3)
+    alone = alone[alone["cluster"] % 2 == 1]
+    extended = pd.concat([alone[alone["condition"] != "baseline"], single])
+    pd.testing.assert_frame_equal(analyze(extended).best_heads, analyze(alone).best_heads)
+
+
 def test_a_head_chosen_for_its_luck_is_scored_on_items_unseen_in_any_language():
     luck = np.random.default_rng(0).standard_normal((20, 600)).repeat(3, axis=0)
     best = analyze(table_of({"a": luck, "b": luck}, heads(50, 12, "L{}-only-H{}"), 3)).best_heads
