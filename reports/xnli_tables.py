@@ -19,7 +19,7 @@ from ablation_hooks.report.rows import where
 
 _OF_THE_SWEEP = ("undecided", "best_heads", "agreement", "families", "kinds", "left_out")
 _NOT_KEPT = ["standard_error", "p", "approximate"]
-_SPLITS = 20
+_SPLITS = 100
 
 
 def in_every_language(folder: Path) -> pd.DataFrame:
