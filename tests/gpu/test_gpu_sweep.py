@@ -5,10 +5,7 @@ from tiny import DEMO, FAMILIES, assert_same_rows, classifier, logprobs, tokeniz
 from ablation_hooks import sweep
 from ablation_hooks.engine.fork import Fork
 
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
-    pytest.mark.filterwarnings("error:The fast sweep"),
-]
+pytestmark = pytest.mark.filterwarnings("error:The fast sweep")
 
 
 def swept(out, family="bert", **options):
@@ -17,10 +14,8 @@ def swept(out, family="bert", **options):
 
 @pytest.mark.parametrize("hook", ["zero", "mean", "resample"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_gpu_equals_the_cpu(family, hook, tmp_path, monkeypatch):
-    on_gpu = swept(tmp_path / "gpu", family, hook=hook, dtype="fp32")
-    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
-    assert_same_rows(on_gpu, swept(tmp_path / "cpu", family, hook=hook, dtype="fp32"), 1e-4)
+def test_the_gpu_equals_the_cpu(family, hook, on_both):
+    assert_same_rows(*on_both(lambda out: swept(out, family, hook=hook, dtype="fp32")), 1e-4)
 
 
 def test_bf16_and_the_screen_keep_the_predictions(tmp_path):

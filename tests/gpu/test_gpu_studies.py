@@ -1,0 +1,81 @@
+"""Each command gives on the GPU what it gives on the CPU, where the other tests hold it against their oracles."""
+
+import language_id_tools
+import numpy as np
+import pandas as pd
+import pytest
+from architectures.tiny_models import language_model
+from pruning.pruning_tools import pruned, undecided, write_splits
+from tiny import assert_same_rows
+from training_tools import save_encoder, trained, write_cued
+from translation_tools import FAMILIES, random_model, toy_files
+from winograd_tools import made_up_rows, save_masked_lm, write_rows
+
+from ablation_hooks import study_language_id, sweep, winograd_heads
+from ablation_hooks.studies.translation.probing import probe_translation
+
+
+def assert_same_tables(on_gpu, on_cpu, *names, tolerance=1e-4):
+    for name in names:
+        pd.testing.assert_frame_equal(getattr(on_gpu, name), getattr(on_cpu, name), atol=tolerance, rtol=0, obj=name)
+
+
+@pytest.mark.parametrize("dtype", ["auto", "bf16"])
+@pytest.mark.parametrize("full", [False, True], ids=["lora", "full"])
+def test_fine_tuning_learns(full, dtype, tmp_path):
+    data, model = write_cued(tmp_path / "data"), tmp_path / "model"
+    trained(model, model=save_encoder(tmp_path / "encoder"), data=data, epochs=8, full=full, dtype=dtype)
+    found = sweep(model, data=data, grid="none", out=tmp_path / "run").summary().set_index("language")["accuracy"]
+    assert found["en"] > 0.95 and found["de"] < 0.7
+
+
+@pytest.mark.parametrize("method", ["gradient", "ablation", "shapley"])
+def test_pruning(method, on_both, tmp_path):
+    data = write_splits(tmp_path / "data")
+    on_gpu, on_cpu = on_both(lambda out: pruned(undecided(), data, out, method=method, keep=0.5, timings=2))
+    assert on_gpu.heads == on_cpu.heads
+    assert_same_tables(on_gpu, on_cpu, "scores", "curves")
+
+
+@pytest.mark.parametrize("hook", ["zero", "mean"])
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_a_harness_task(family, hook, on_both, tmp_path, quick_harness):
+    from harness.harness_tools import CLOZE, swept, write_task
+
+    task = write_task(tmp_path, "cloze", **CLOZE)
+    runs = on_both(lambda out: swept(language_model(family), tmp_path, task, out, grid="single", hook=hook))
+    assert_same_rows(*runs, 1e-3)
+
+
+def test_winograd(on_both, tmp_path):
+    given = {"model": save_masked_lm(tmp_path / "model"), "data": write_rows(tmp_path / "dataset.tsv", made_up_rows())}
+    results = on_both(lambda out: winograd_heads(**given, out=out, random_sets=2, pll_limit=12))
+    assert_same_tables(*results, "top_heads", "transfer", "methods", "ablation", tolerance=1e-3)
+
+
+def test_language_id(on_both, tmp_path):
+    model = language_id_tools.saved(language_id_tools.masked_lm(), tmp_path / "model")
+    options = {"data": language_id_tools.write_data(tmp_path / "data"), "pair": "aa-bb", "layer": 1, "directions": 2}
+    on_gpu, on_cpu = on_both(lambda out: study_language_id(model, out=out, **options))
+    np.testing.assert_allclose(on_gpu.scores.logprob, on_cpu.scores.logprob, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_translation_sweep(family, on_both, tmp_path):
+    files = toy_files(tmp_path, 4)
+    runs = on_both(lambda out: sweep(*random_model(family), task="translation", grid="layer", out=out, **files))
+    assert_same_rows(*runs, 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_translation_probes(family, on_both, tmp_path):
+    options = toy_files(tmp_path) | {"batch_tokens": 128, "epochs": 2}
+    on_gpu, on_cpu = on_both(lambda out: probe_translation(*random_model(family), out=out, **options))
+    assert_same_tables(on_gpu, on_cpu, "probes", "references")
+    np.testing.assert_allclose(on_gpu.details["losses"], on_cpu.details["losses"], rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_translation_models_learn(learned):
+    assert (learned[0].quality.query("metric == 'BLEU'")["score"] > 80).all()
