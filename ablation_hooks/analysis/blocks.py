@@ -8,7 +8,7 @@ import pandas as pd
 
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.scores import Block
-from ablation_hooks.analysis.temperature import calibrated_logprob
+from ablation_hooks.analysis.temperature import calibrated_change
 from ablation_hooks.hooks.errors import UserError
 from ablation_hooks.hooks.heads import BASELINE, condition_order, parse_term
 from ablation_hooks.tasks.delimited import column_key
@@ -166,4 +166,4 @@ def _from_every_label(layout: _Layout, logprob: np.ndarray) -> dict[str, np.ndar
     if not all(np.isfinite(values).all() for values in labels):
         return {"choices": choices}
     gaps = np.stack([layout.spread((values - logprob).astype(np.float32), np.nan) for values in labels])
-    return {"choices": choices, "calibrated": calibrated_logprob(gaps)}
+    return {"choices": choices, "calibrated": calibrated_change(gaps)}

@@ -27,7 +27,7 @@ class Block:
     """How many labels each item could take, where the table has all their log-probabilities."""
     logprob: np.ndarray | None = None
     calibrated: np.ndarray | None = None
-    """`logprob` once each condition has its own temperature."""
+    """The change in `logprob` once the condition and the baseline each have their own temperature."""
     estimated: np.ndarray | None = None
     audited: np.ndarray | None = None
     estimate: np.ndarray | None = None

@@ -6,6 +6,16 @@ _MOST_STEPS = 30
 _SHARPEST = 50.0
 
 
+def calibrated_change(gaps: np.ndarray) -> np.ndarray:
+    """`calibrated_logprob` minus the baseline's, which is fitted on the same items as the condition.
+
+    A temperature from other items would suit the baseline less well, and so flatter the condition.
+    """
+    samples, sample_of = np.unique(np.packbits(~np.isnan(gaps[0]), axis=0), axis=1, return_inverse=True)
+    present = np.unpackbits(samples, axis=0, count=gaps.shape[1])
+    return calibrated_logprob(gaps) - calibrated_logprob(np.where(present, gaps[..., :1], np.nan))[:, sample_of]
+
+
 def calibrated_logprob(gaps: np.ndarray) -> np.ndarray:
     """The gold log-probability under each condition's best temperature.
 

@@ -77,6 +77,20 @@ def test_a_head_that_only_scales_the_logits_is_flagged():
     assert scaler["kind"].endswith("specific") and scaler["temperature_only"]
 
 
+def test_a_change_of_confidence_is_flagged_whatever_items_another_grid_has():
+    """The layer's items are hard and the rest easy, so a temperature that suits all of them does not suit these."""
+    rng, frames, labels = np.random.default_rng(0), [], np.array(["no", "maybe", "yes"])
+    gold = np.arange(1500) % 3
+    logits = np.repeat([0.5, 6.0], [300, 1200])[:, None] * np.eye(3)[gold] + 1.5 * rng.standard_normal((1500, 3))
+    for condition, scale, count in [("baseline", 1, 1500), ("L0H0", 0.99, 1500), ("L0", 0.5, 300)]:
+        values = special.log_softmax(scale * logits[:count], axis=1)
+        rows = {"language": "en", "item": range(count), "condition": condition, "label": labels[gold[:count]]}
+        rows |= {"prediction": labels[values.argmax(axis=1)], "logprob": values[np.arange(count), gold[:count]]}
+        frames.append(pd.DataFrame(rows | {f"logprob_{name}": values[:, k] for k, name in enumerate(labels)}))
+    layer = effects_of(analyze(pd.concat(frames)), "logprob").loc[("en", "L0")]
+    assert layer["direction"] == "helps" and layer["temperature_only"]
+
+
 def test_the_best_head_is_found_and_set_beside_the_empty_layer():
     conditions = [*heads(2, 3, "L{}-only-H{}"), "L0", "L1"]
     truth = np.array([-0.3, 0.0, -0.2, -0.4, -0.5, -0.1, -0.6, -0.7])
