@@ -2,8 +2,9 @@ import pytest
 import torch
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(scope="session", autouse=True)
 def needs_a_gpu():
+    """Of the widest scope, so that it skips before any model is trained."""
     if not torch.cuda.is_available():
         pytest.skip("needs a GPU")
 
