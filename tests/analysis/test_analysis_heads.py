@@ -56,18 +56,22 @@ def test_the_fitted_temperature_equals_scipys():
         assert value == pytest.approx(-best.fun, abs=1e-5)
 
 
+def rows_of(language, condition, logits, gold):
+    labels, values, items = np.array(["no", "maybe", "yes"]), special.log_softmax(logits, axis=1), np.arange(len(gold))
+    rows = {"language": language, "item": items, "condition": condition, "label": labels[gold]}
+    rows |= {"prediction": labels[values.argmax(axis=1)], "logprob": values[items, gold]}
+    return pd.DataFrame(rows | {f"logprob_{name}": values[:, k] for k, name in enumerate(labels)})
+
+
 def test_a_head_that_only_scales_the_logits_is_flagged():
-    rng, frames, labels = np.random.default_rng(0), [], np.array(["no", "maybe", "yes"])
+    rng, frames = np.random.default_rng(0), []
     gold = np.arange(1500) % 3
     for language, skill in {"a": 3.0, "b": 3.0, "c": 3.0, "weak": 0.4}.items():
         signal, noise = skill * np.eye(3)[gold], 1.5 * rng.standard_normal((1500, 3))
         ablated = {"baseline": signal + noise, "L0H0": 0.5 * (signal + noise)}
         ablated |= {f"L0H{head}": signal + noise - head / 8 * np.eye(3)[gold] for head in range(1, 5)}
         for condition, logits in ablated.items():
-            values = special.log_softmax(logits, axis=1)
-            rows = {"language": language, "item": range(1500), "condition": condition, "label": labels[gold]}
-            rows |= {"prediction": labels[values.argmax(axis=1)], "logprob": values[np.arange(1500), gold]}
-            frames.append(pd.DataFrame(rows | {f"logprob_{name}": values[:, k] for k, name in enumerate(labels)}))
+            frames.append(rows_of(language, condition, logits, gold))
     analysis = analyze(pd.concat(frames))
     effects = effects_of(analysis, "logprob")
     assert effects.loc[[("a", "L0H0"), ("weak", "L0H0")], "direction"].tolist() == ["hurts", "helps"]
@@ -79,14 +83,11 @@ def test_a_head_that_only_scales_the_logits_is_flagged():
 
 def test_a_change_of_confidence_is_flagged_whatever_items_another_grid_has():
     """The layer's items are hard and the rest easy, so a temperature that suits all of them does not suit these."""
-    rng, frames, labels = np.random.default_rng(0), [], np.array(["no", "maybe", "yes"])
+    rng, frames = np.random.default_rng(0), []
     gold = np.arange(1500) % 3
     logits = np.repeat([0.5, 6.0], [300, 1200])[:, None] * np.eye(3)[gold] + 1.5 * rng.standard_normal((1500, 3))
     for condition, scale, count in [("baseline", 1, 1500), ("L0H0", 0.99, 1500), ("L0", 0.5, 300)]:
-        values = special.log_softmax(scale * logits[:count], axis=1)
-        rows = {"language": "en", "item": range(count), "condition": condition, "label": labels[gold[:count]]}
-        rows |= {"prediction": labels[values.argmax(axis=1)], "logprob": values[np.arange(count), gold[:count]]}
-        frames.append(pd.DataFrame(rows | {f"logprob_{name}": values[:, k] for k, name in enumerate(labels)}))
+        frames.append(rows_of("en", condition, scale * logits[:count], gold[:count]))
     layer = effects_of(analyze(pd.concat(frames)), "logprob").loc[("en", "L0")]
     assert layer["direction"] == "helps" and layer["temperature_only"]
 
