@@ -43,8 +43,16 @@ class _Contrasts:
         return t_statistic((weights * self.profiles.means).sum(axis=0), np.sqrt(variance))
 
     def departure(self, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
-        """The signed t of how far `inside` is beyond the tolerance around `outside`; 0 where it is not."""
-        there, elsewhere = self.weights(inside), self.weights(outside)
+        """The signed t of how far `inside` is beyond the tolerance around `outside`; 0 where it is not.
+
+        It must be so both scaled and as measured. A language that shares few effects has a size near zero, and
+        scaling alone would make it stand out for a head that does the same in every language.
+        """
+        scaled = self._beyond(self.weights(inside), self.weights(outside))
+        measured = self._beyond(inside / inside.sum(), outside / outside.sum())
+        return np.sign(scaled) * np.clip(np.sign(scaled) * measured, 0, np.abs(scaled))
+
+    def _beyond(self, there: np.ndarray, elsewhere: np.ndarray) -> np.ndarray:
         sign = np.sign((there - elsewhere) @ self.profiles.means)
         allowed = 1 + _TOLERANCE * sign * np.sign(elsewhere @ self.profiles.means)
         return sign * np.maximum(sign * self.t(there[:, None] - elsewhere[:, None] * allowed), 0)

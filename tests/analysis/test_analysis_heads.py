@@ -33,6 +33,13 @@ def test_planted_kinds_are_recovered_though_languages_differ_fivefold_in_size():
     assert kinds.loc[5, ["there", "elsewhere"]].tolist() == pytest.approx([-0.3 * 1.1, 0], abs=0.02)
 
 
+def test_scaling_alone_makes_no_head_specific_to_a_language_that_shares_few_effects():
+    common, same_everywhere, own = np.r_[-0.2, 0.15, -0.1, -0.3, 0.2, 0, 0], 0.03 * np.eye(7)[5], -0.1 * np.eye(7)[6]
+    profiles = {name: (own if name == "f" else common) + same_everywhere for name in GROUPS}
+    kinds = analyze(table_of(noisy(profiles, items=300, noise=0.05), heads(1, 7)), groups=GROUPS).kinds
+    assert kinds.loc[5:, ["kind", "where"]].to_numpy().tolist() == [["universal", ""], ["language-specific", "f"]]
+
+
 def test_a_language_in_which_a_head_happens_to_flip_nothing_does_not_stand_out():
     changes = {name: np.zeros((150, 4)) for name in GROUPS}
     for index, name in enumerate("abcde"):

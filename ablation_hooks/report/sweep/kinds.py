@@ -127,6 +127,7 @@ def _figure(analysis: Analysis, grid: str) -> Figure:
 def _details(row: Row, measure: Measure) -> str:
     lines = [f"{row['condition']}: {row['kind']}", f"mean {measure.unit(row['estimate'])}{measure.after}"]
     if row["where"]:
-        lines.append(f"{measure.unit(row['there'])} in {row['where']}, {measure.unit(row['elsewhere'])} elsewhere")
+        there, elsewhere = measure.unit(row["there"]), measure.unit(row["elsewhere"])
+        lines.append(f"scaled to the mean language: {there} in {row['where']}, {elsewhere} elsewhere")
     lines += [f"across languages: {equation('q', row['q_across'])}", f"specific: {equation('q', row['q_specific'])}"]
     return "\n".join(lines + ["mostly through the model's confidence"] * bool(row["temperature_only"]))

@@ -131,8 +131,8 @@ def _across_languages(analysis: Analysis) -> Iterator[str]:
     if len(analysis.kinds):
         yield (
             "We call a head universal if its effect kept its sign, significantly, whichever group or language was set "
-            "aside, and specific if a group or language departed from the rest after scaling for each language's "
-            "overall size of effect."
+            "aside, and specific if a group or language departed from the rest both as measured and after scaling for "
+            "each language's overall size of effect."
         )
     if len(analysis.best_heads):
         yield "Each layer's best single head was chosen on one half of the items and scored on the other."
