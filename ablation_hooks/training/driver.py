@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+from peft.helpers import disable_input_dtype_casting
 from rich.console import Console
 from transformers import set_seed
 
@@ -153,7 +154,8 @@ def _train(trainer: TaskTrainer, folder: Path, done: int, console: Console) -> N
 
     if done:
         say(console, f"Going on from step {done:,}.")
-    with metering(console, trainer.steps - done) as meter:
+    # peft would widen each adapter's input to fp32, only for mixed precision to narrow it again.
+    with metering(console, trainer.steps - done) as meter, disable_input_dtype_casting(trainer.model):
         trainer.add_callback(Watching(lambda step: meter.show(step - done), validated))
         trainer.train(str(checkpoint_path(folder / CHECKPOINTS, done)) if done else None)
 
