@@ -12,11 +12,11 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 class Meter:
-    def __init__(self, console: Console, bar: Progress, total: int) -> None:
-        self._console, self._bar, self._total = console, bar, total
-        self._task = bar.add_task("timing the first examples", total=total)
+    def __init__(self, console: Console, bar: Progress, total: int, kept: int) -> None:
+        self._console, self._bar, self._total, self._kept = console, bar, total, kept
+        self._task = bar.add_task("timing the first examples", total=total, completed=kept)
         self._start = time.monotonic()
-        self._done = 0
+        self._done = kept
         self._last_line: float | None = None
 
     def show(self, done: int) -> None:
@@ -24,7 +24,7 @@ class Meter:
             return
         self._done, now = done, time.monotonic()
         elapsed = now - self._start
-        left = elapsed * (self._total - done) / done
+        left = elapsed * (self._total - done) / (done - self._kept)
         status = f"{done / self._total:.0%} done in {_clock(elapsed)}, about {_clock(left)} left"
         self._bar.update(self._task, completed=done, description=status)
         is_due = self._last_line is None or now - self._last_line >= _SECONDS_BETWEEN_LINES
@@ -44,14 +44,15 @@ def say(console: Console, text: str) -> None:
 
 
 @contextmanager
-def metering(console: Console, total: int) -> Iterator[Meter]:
+def metering(console: Console, total: int, kept: int = 0) -> Iterator[Meter]:
+    """`kept` is the part of `total` that was done before: it counts in the share, and not in the pace."""
     live = console.is_interactive and not console.quiet
     bar = Progress(BarColumn(30), TextColumn("{task.description}"), console=console, disable=not live)
     if not live:
-        yield Meter(console, bar, total)
+        yield Meter(console, bar, total, kept)
         return
     with bar:
-        yield Meter(console, bar, total)
+        yield Meter(console, bar, total, kept)
 
 
 def _clock(seconds: float) -> timedelta:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from peft.helpers import disable_input_dtype_casting
 from rich.console import Console
+from torch import nn
 from transformers import set_seed
 
 from ablation_hooks.engine.loading import usable_length
@@ -155,8 +157,8 @@ def _train(trainer: TaskTrainer, folder: Path, done: int, console: Console) -> N
     if done:
         say(console, f"Going on from step {done:,}.")
     # peft would widen each adapter's input to fp32, only for mixed precision to narrow it again.
-    with metering(console, trainer.steps - done) as meter, disable_input_dtype_casting(trainer.model):
-        trainer.add_callback(Watching(lambda step: meter.show(step - done), validated))
+    with metering(console, trainer.steps, done) as meter, disable_input_dtype_casting(cast(nn.Module, trainer.model)):
+        trainer.add_callback(Watching(meter.show, validated))
         trainer.train(str(checkpoint_path(folder / CHECKPOINTS, done)) if done else None)
 
 

@@ -63,7 +63,7 @@ def train(work: Work, name: str, title: str, optimizer: torch.optim.Optimizer, c
         for each, gradient in zip(parameters, sums[:-2].split([each.numel() for each in parameters]), strict=True):
             each.grad = gradient.view_as(each)
         batches, saved = islice(course.batches, done * course.batches_per_update, None), time.monotonic()
-        with metering(work.console, course.updates - done) as meter, torch.enable_grad():
+        with metering(work.console, course.updates, done) as meter, torch.enable_grad():
             for update in range(done, course.updates):
                 start = time.monotonic()
                 losses.append(_gradient(work, course, update, list(islice(batches, course.batches_per_update)), sums))
@@ -75,7 +75,7 @@ def train(work: Work, name: str, title: str, optimizer: torch.optim.Optimizer, c
                 if is_due and work.processes.is_main:
                     work.store.put(name, _record(losses, seconds) | _state(optimizer, parameters))
                     saved = time.monotonic()
-                meter.show(update + 1 - done)
+                meter.show(update + 1)
         optimizer.zero_grad()
     work.processes.meet(f"{name} trained")
     return _record(losses, seconds)
