@@ -41,7 +41,7 @@ for name; do
       sweep english-mean --languages ar,en,zh --grid single --limit 501 --hook mean
       ;;
     all)
-      train "../../models/$model" --languages all --batch-size 64
+      train "../../models/$model" --languages all --batch-size 64 --validations 2
       sweep_every_language
       ;;
     english-again)
