@@ -13,7 +13,7 @@ from ablation_hooks.hooks.heads import GRIDS
 from ablation_hooks.tasks.layouts import default_split
 from ablation_hooks.tasks.registry import get_task, is_task
 
-DEFAULT_MODEL = "mbert-xnli-english"
+DEFAULT_MODEL = "mbert-xnli-all"
 MODES = ("exact", "screened")
 HARNESS = "lm-eval:"
 TRANSLATION = "translation"

@@ -92,6 +92,14 @@ def test_an_unfinished_run(tmp_path):
     assert all("Unfinished run: 864 of 1,728 rows" in table for table in report.tables.values())
 
 
+@pytest.mark.parametrize("grids", [(), ("single",)])
+def test_the_methods_claim_the_fast_precision_only_for_ablations(grids, tmp_path):
+    write_run(Simulation(("en",), 30, 1, 2, grids), tmp_path)
+    write_manifest(tmp_path, read_manifest(tmp_path) | {"precision": "bf16"})
+    methods = rendered(tmp_path).numbers["methods"]
+    assert "The intact model ran in fp32." in methods and ("bf16" in methods) == bool(grids)
+
+
 def test_the_sweeps_own_warnings_reach_every_medium(tmp_path):
     doubt = "The label order may be wrong."
     write_run(Simulation(("en",), 30, 1, 2, ("single",)), tmp_path / "a")

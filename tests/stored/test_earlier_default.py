@@ -1,4 +1,4 @@
-"""Work that was begun when mbert-nli-en was the default. A local folder goes before a bundled model of its name."""
+"""Work that was begun under an earlier default. A local folder goes before a bundled model of its name."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ import pytest
 from tiny import save_checkpoint
 
 from ablation_hooks import UserError, prune, sweep
+from ablation_hooks.engine import default_model, folder
 from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.runs.store import Store
 
@@ -50,6 +51,17 @@ def test_without_out_only_the_same_command_finds_the_earlier_run():
     for limit in (4, 5):
         assert sweep(limit=limit, **OPTIONS).path == old.path
     assert model_of(sweep(seed=1, **OPTIONS)) == model_of(sweep(**OPTIONS | {"hook": "zero"})) == DEFAULT_MODEL
+
+
+@pytest.mark.parametrize("out", [None, "old"])
+def test_a_run_that_recorded_its_default_goes_on_with_that(out, monkeypatch):
+    recorded = shutil.copytree(FORMAT_1 / "model", "mbert-xnli-english")
+    with monkeypatch.context() as then:
+        for module in (default_model, folder):
+            then.setattr(module, "DEFAULT_MODEL", recorded)
+        old = sweep(out=out, limit=3, **OPTIONS)
+    run = sweep(out=out, limit=5, **OPTIONS)
+    assert (run.path, model_of(run), run.examples()["item"].nunique()) == (old.path, recorded, 5)
 
 
 def test_naming_the_earlier_model_does_not_make_it_the_default():

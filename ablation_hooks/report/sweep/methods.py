@@ -57,7 +57,7 @@ def _design(analysis: Analysis) -> Iterator[str]:
         yield f"We evaluated {heading.model_name(analysis)} ({heading.data_name(analysis)}) in {size}."
         if harness := analysis.manifest.get("harness"):
             yield f"Prompts and scores were those of lm-evaluation-harness {harness}."
-        if translation := heading.is_translation(analysis):
+        if heading.is_translation(analysis):
             yield (
                 "Each reference was scored by teacher forcing, by the share of its tokens that were the likeliest and "
                 "by their mean log-probability. Every sentence counted alike."
@@ -65,8 +65,7 @@ def _design(analysis: Analysis) -> Iterator[str]:
         if length := heading.option(analysis, "max_length"):
             yield f"Inputs were cut to at most {length} tokens."
         if precision := analysis.manifest.get("precision"):
-            again = ", and in fp32 again where two labels were close" * (precision != "fp32" and not translation)
-            yield f"The model ran in {listed(precision.split('+'))}{again}."
+            yield _arithmetic(analysis, precision)
     if analysis.grids:
         yield f"We ablated, in turn, {listed(_GRIDS[grid] for grid in analysis.grids)}."
     if (hook := heading.option(analysis, "hook")) and len(analysis.effects):
@@ -81,6 +80,14 @@ def _design(analysis: Analysis) -> Iterator[str]:
         if analysis.audit.audited >= FEWEST_AUDITS:
             flips = ", and those of accuracy and F1 for missed flips" * bool(analysis.audit.missed)
             yield f"Intervals of log-probabilities allow for the bias that the audit cannot rule out{flips}."
+
+
+def _arithmetic(analysis: Analysis, precision: str) -> str:
+    used = listed(precision.split("+"))
+    if precision == "fp32" or heading.is_translation(analysis):
+        return f"The model ran in {used}."
+    ablations = f" Ablations ran in {used}, and in fp32 again where two labels were close."
+    return "The intact model ran in fp32." + ablations * bool(len(analysis.effects))
 
 
 def _effects(analysis: Analysis) -> Iterator[str]:
