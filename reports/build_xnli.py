@@ -18,11 +18,13 @@ from ablation_hooks.training.record import FILE_NAME, read_record
 
 FOLDER = REPORTS / "xnli"
 TABLES = FOLDER / "tables"
-# Zero-shot accuracy. Yang's is from the result arrays of RuilinYang-beta/mBERT_head_ablation.
+# Accuracy, trained on English and on all languages. Yang's is from RuilinYang-beta/mBERT_head_ablation's result arrays.
 PUBLISHED = pd.DataFrame(
     {
         "yang": [59.3, 60.4, 62.7, 61.3, 68.4, 63.7, 63.4, 55.0, 59.8, 49.3, 36.5, 56.6, 52.1, 59.0, 59.8, 57.8],
         "wu": [64.9, 68.9, 71.1, 66.4, 82.1, 74.3, 73.8, 60.0, 69.0, 50.4, 55.8, 61.6, 58.0, 69.5, 69.3, 66.3],
+        "yang_all": [63.8, 68.2, 68.1, 67.6, 73.7, 70.1, 70.8, 64.5, 66.9, 57.7, 38.0, 66.4, 61.2, 66.6, 67.2, 64.7],
+        "wu_all": [70.8, 75.4, 74.8, 72.1, 82.1, 78.5, 76.9, 65.3, 74.3, 65.3, 63.2, 70.6, 60.6, 67.8, 76.2, 71.6],
     },
     ["ar", "bg", "de", "el", "en", "es", "fr", "hi", "ru", "sw", "th", "tr", "ur", "vi", "zh", "all"],
 ).div(100)
@@ -37,27 +39,36 @@ def page(tables: SimpleNamespace) -> str:
         probability=probability,
         published=PUBLISHED,
         training=read_record(bundled_models()["mbert-xnli-english"] / FILE_NAME),
+        all_training=read_record(bundled_models()["mbert-xnli-all"] / FILE_NAME),
+        again_training=read_record(FOLDER / "models" / "english-again" / FILE_NAME),
         sweep=read_manifest(FOLDER / "runs" / "english"),
         mean_sweep=read_manifest(FOLDER / "runs" / "english-mean"),
-        whole=read_manifest(FOLDER / "runs" / "english-baselines"),
+        again_sweep=read_manifest(FOLDER / "runs" / "english-again"),
     )
 
 
 def figures(swept: Analysis, tables: SimpleNamespace) -> list[Figure]:
     maps = {part.name: part for part in effect_maps.figures(swept) if isinstance(part, Figure)}
-    return [maps["effects-single-logprob"], _baselines(tables.baselines), _layers(tables.effects)]
+    return [maps["effects-single-logprob"], _baselines(tables), _layers(tables.effects)]
 
 
-def _baselines(baselines: pd.DataFrame) -> Figure:
-    rows = baselines.join(PUBLISHED, "language").sort_values("accuracy", ascending=False)
-    rows = rows[rows["language"] != "all"]
-    series = [
-        series_of("Here", rows, "language", "accuracy", PERCENT),
-        series_of("Yang", rows, "language", "yang", PERCENT, None),
-        series_of("Wu and Dredze (cased)", rows, "language", "wu", PERCENT, None),
+def _baselines(tables: SimpleNamespace) -> Figure:
+    ranked = tables.baselines.query("language != 'all'").sort_values("accuracy", ascending=False)[["language"]]
+
+    def chart(title: str, baselines: pd.DataFrame, yang: str, wu: str) -> Dots:
+        rows = ranked.merge(baselines).join(PUBLISHED, "language")
+        series = [
+            series_of("Here", rows, "language", "accuracy", PERCENT),
+            series_of("Yang", rows, "language", yang, PERCENT, None),
+            series_of("Wu and Dredze (cased)", rows, "language", wu, PERCENT, None),
+        ]
+        return Dots(title, Axis("Language", list(rows["language"])), "Accuracy (%)", series, reference=100 / 3)
+
+    charts = [
+        chart("Trained on English", tables.baselines, "yang", "wu"),
+        chart("Trained on all languages", tables.all_baselines, "yang_all", "wu_all"),
     ]
-    chart = Dots("", Axis("Language", list(rows["language"])), "Accuracy (%)", series, reference=100 / 3)
-    return Figure("baselines", "", "", [chart], "Trained on English alone. Bars are 95% intervals; the line is chance.")
+    return Figure("baselines", "", "", charts, "Bars are 95% intervals; the line is chance.")
 
 
 def _layers(effects: pd.DataFrame) -> Figure:

@@ -30,15 +30,19 @@ def in_every_language(folder: Path) -> pd.DataFrame:
 
 
 def analysed(runs: Path) -> tuple[Analysis, dict[str, pd.DataFrame]]:
-    """The sweep's analysis, and every table by its name."""
+    """The sweep's analysis, and every table by its path."""
     rows = in_every_language(runs / "english")
     both = cast(Comparison, analyze([rows, runs / "english-baselines"]))
     swept, whole = both.runs.values()
     unsigned = analyze(rows, measure="sensitivity")
     effects = swept.effects.query("measure == 'logprob' or language == 'all'")
+    trainings = cast(Comparison, analyze([runs / "english-baselines", runs / "all-baselines"]))
+    _, multilingual = trainings.runs.values()
     return swept, {
         "baselines": whole.baselines,
         "gaps": where(both.transfer_gaps, run=whole.name).drop(columns="run"),
+        "all_baselines": multilingual.baselines,
+        "all_gains": trainings.run_differences.drop(columns=["run_a", "run_b"]),
         "swept_baselines": swept.baselines,
         "effects": effects.drop(columns=_NOT_KEPT),
         "best_heads_by_split": _best_heads_by_split(swept),
@@ -46,31 +50,40 @@ def analysed(runs: Path) -> tuple[Analysis, dict[str, pd.DataFrame]]:
         "sensitivity_agreement": unsigned.agreement,
         "sensitivity_statistics": unsigned.agreement_statistics,
         **{name: getattr(swept, name) for name in _OF_THE_SWEEP},
-        **_under_both_hooks(rows, in_every_language(runs / "english-mean")),
+        **_compared("hooks", rows, in_every_language(runs / "english-mean")),
+        **_compared("seeds", rows, in_every_language(runs / "english-again")),
     }
 
 
-def _under_both_hooks(zero: pd.DataFrame, mean: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Both runs are cut to the scores that they share, so that only the hook differs."""
+def _compared(folder: str, first: pd.DataFrame, second: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Both runs are cut to the scores that they share, so that their items are not among the things that differ."""
     keys = ["language", "item", "condition"]
-    runs = [zero.merge(mean[keys]), mean.merge(zero[keys])]
+    runs = [first.merge(second[keys]), second.merge(first[keys])]
     by_measure = {measure: cast(Comparison, analyze(runs, measure=measure)) for measure in ("logprob", "sensitivity")}
     agreement = pd.concat(both.run_agreement.assign(measure=measure) for measure, both in by_measure.items())
+    placed = dict(zip(("first", "second"), by_measure["logprob"].runs.values(), strict=True))
     effects = pd.concat(
-        where(run.effects, measure="logprob", language="all").assign(hook=hook)
-        for hook, run in zip(("zero", "mean"), by_measure["logprob"].runs.values(), strict=True)
+        where(run.effects, measure="logprob", language="all").assign(run=place) for place, run in placed.items()
     )
     return {
-        "hook_agreement": agreement.drop(columns=["run_a", "run_b", "replicates", "seed_ceiling"]),
-        "hook_effects": effects.drop(columns=_NOT_KEPT),
-        "hook_differences": _mean_minus_zero(zero.merge(mean, on=[*keys, "cluster"], suffixes=("_zero", "_mean"))),
+        f"{folder}/accuracy": by_measure["logprob"].run_differences.drop(columns=["run_a", "run_b"]),
+        f"{folder}/agreement": agreement.drop(columns=["run_a", "run_b", "replicates", "seed_ceiling"]),
+        f"{folder}/between_languages": pd.concat(run.agreement.assign(run=place) for place, run in placed.items()),
+        f"{folder}/effects": effects.drop(columns=_NOT_KEPT),
+        f"{folder}/differences": _second_minus_first(*runs),
     }
 
 
-def _mean_minus_zero(paired: pd.DataFrame) -> pd.DataFrame:
-    """That a head matters under one hook and not under the other does not show that its two effects differ."""
-    heads = paired[paired["condition"] != BASELINE].groupby("condition", observed=True)
-    found = {head: mean_of(own["logprob_mean"] - own["logprob_zero"], own["cluster"]) for head, own in heads}
+def _second_minus_first(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """That a head matters in one run and not in the other does not show that its two effects differ."""
+
+    def changes(rows: pd.DataFrame) -> pd.DataFrame:
+        scores = rows.pivot(index=["cluster", "language", "item"], columns="condition", values="logprob")
+        return scores.drop(columns=BASELINE).sub(scores[BASELINE], axis=0)
+
+    paired = changes(second) - changes(first)
+    clusters = paired.index.get_level_values("cluster").to_series()
+    found = {head: mean_of(paired[head].astype(float), clusters) for head in paired}
     table = pd.DataFrame(found.values(), pd.Index(found, name="condition")).rename(columns={"value": "difference"})
     return table.assign(q=q_values(table["p"].to_numpy())).drop(columns="p").reset_index()
 
@@ -85,10 +98,12 @@ def _best_heads_by_split(swept: Analysis) -> pd.DataFrame:
 
 
 def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
-    folder.mkdir(exist_ok=True)
     for name, table in tables.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         table.to_csv(folder / f"{name}.csv", index=False, float_format="%.6g")
 
 
 def read_tables(folder: Path) -> SimpleNamespace:
-    return SimpleNamespace(**{path.stem: pd.read_csv(path) for path in folder.glob("*.csv")})
+    """With a namespace for each folder."""
+    tables = {path.stem: pd.read_csv(path) for path in folder.glob("*.csv")}
+    return SimpleNamespace(**tables, **{path.name: read_tables(path) for path in folder.iterdir() if path.is_dir()})

@@ -63,28 +63,48 @@ def test_the_xnli_tables_hold_the_plain_means_of_their_runs():
         assert list(stored["estimate"]) == pytest.approx(list(means.stack()[stored.index]), abs=1e-5)
 
 
-def test_the_xnli_tables_of_the_two_hooks_hold_the_plain_statistics_of_their_runs():
+def test_the_xnli_tables_of_the_two_models_hold_their_plain_accuracies_on_the_same_items():
     tables = xnli_tables.read_tables(build_xnli.TABLES)
-    zero, mean = (
+    english, multilingual = (
+        load_run(build_xnli.FOLDER / "runs" / name)
+        .examples()
+        .astype({"language": str})
+        .set_index(["language", "item"])["score"]
+        for name in ("english-baselines", "all-baselines")
+    )
+    gains = multilingual - english[multilingual.index]
+    for table, column, scores in [
+        (tables.all_baselines, "accuracy", multilingual),
+        (tables.all_gains, "difference", gains),
+    ]:
+        means = {**scores.groupby("language").mean(), "all": scores.mean()}
+        assert table.set_index("language")[column].to_dict() == pytest.approx(means, abs=1e-5)
+
+
+@pytest.mark.parametrize(("check", "other"), [("hooks", "english-mean"), ("seeds", "english-again")])
+def test_the_xnli_tables_of_a_check_hold_the_plain_statistics_of_its_two_runs(check, other):
+    tables = getattr(xnli_tables.read_tables(build_xnli.TABLES), check)
+    first, second = (
         xnli_tables.in_every_language(build_xnli.FOLDER / "runs" / name)
         .astype({"language": str, "condition": str})
         .pivot(index=["cluster", "language", "item"], columns="condition", values="logprob")
-        for name in ("english", "english-mean")
+        for name in ("english", other)
     )
-    zero = zero.loc[mean.index, mean.columns]
-    assert list(zero["baseline"]) == pytest.approx(list(mean["baseline"]), abs=1e-4)
+    first = first.loc[second.index, second.columns]
+    is_one_model = list(first["baseline"]) == pytest.approx(list(second["baseline"]), abs=1e-4)
+    assert is_one_model == (check == "hooks")
 
     changes = {
-        hook: own.drop(columns="baseline").sub(own["baseline"], axis=0).groupby("cluster").mean()
-        for hook, own in {"zero": zero, "mean": mean}.items()
+        run: own.drop(columns="baseline").sub(own["baseline"], axis=0).groupby("cluster").mean()
+        for run, own in {"first": first, "second": second}.items()
     }
-    for hook, stored in tables.hook_effects.groupby("hook"):
-        assert list(stored["estimate"]) == pytest.approx(list(changes[hook].mean()[stored["condition"]]), abs=1e-5)
-    (agreement,) = tables.hook_agreement.query("measure == 'logprob' and language == 'all'")["same_items"]
-    assert agreement == pytest.approx(stats.spearmanr(changes["zero"].mean(), changes["mean"].mean())[0], abs=1e-3)
+    for run, stored in tables.effects.groupby("run"):
+        assert list(stored["estimate"]) == pytest.approx(list(changes[run].mean()[stored["condition"]]), abs=1e-5)
+    (agreement,) = tables.agreement.query("measure == 'logprob' and language == 'all'")["same_items"]
+    assert agreement == pytest.approx(stats.spearmanr(changes["first"].mean(), changes["second"].mean())[0], abs=1e-3)
 
-    stored = tables.hook_differences.set_index("condition")
-    paired = stats.ttest_rel(changes["mean"][stored.index], changes["zero"][stored.index])
+    stored = tables.differences.set_index("condition")
+    paired = stats.ttest_rel(changes["second"][stored.index], changes["first"][stored.index])
     low, high = paired.confidence_interval()
     assert [*stored["low"], *stored["high"]] == pytest.approx([*low, *high], abs=1e-5)
     assert list(stored["q"]) == pytest.approx(list(stats.false_discovery_control(paired.pvalue)), abs=5e-3)
@@ -98,13 +118,16 @@ def test_the_xnli_pages_split_is_the_first_of_those_that_it_counts():
     assert splits.groupby("seed")["held_out"].sum().is_unique
 
 
-def test_the_default_adapters_accuracy_in_the_docs_is_that_of_its_run():
-    run = load_run(REPORTS / "xnli" / "runs" / "english-baselines")
+@pytest.mark.parametrize("name", ["english", "all"])
+def test_an_adapters_accuracy_in_the_docs_is_that_of_its_run(name):
+    run = load_run(REPORTS / "xnli" / "runs" / f"{name}-baselines")
     rows, pooled = run.examples(), analyze(run).baselines.set_index("language").loc["all"]
     whole = PERCENT.in_words(pooled["accuracy"], pooled["low"], pooled["high"], "%")
     tenth = PERCENT(rows["score"][rows["item"] // 3 % 10 == 0].mean())
     assert len(rows) == 15 * 5010
-    assert f"| {whole} | {tenth}% |" in (REPORTS.parent / "docs" / "runs.md").read_text("utf-8")
+    docs = (REPORTS.parent / "docs" / "runs.md").read_text("utf-8").splitlines()
+    (line,) = (line for line in docs if line.startswith(f"| `mbert-xnli-{name}`"))
+    assert line.endswith(f"| {whole} | {tenth}% |")
 
 
 def test_the_readmes_headline_figures_stand_in_the_pages_that_it_links():
@@ -120,7 +143,13 @@ def test_the_readmes_headline_figures_stand_in_the_pages_that_it_links():
 
 def test_the_readmes_counts_of_items_and_heads_are_those_of_the_xnli_page():
     counts = (r"\d+ items a language", r"\d+ of \d+ heads are dispensable")
-    for count in (*counts, r"without L\d+H\d+[^.]*H\d+", r"Losing L\d+H\d+[^.]* costs less"):
+    heads = (
+        r"without L\d+H\d+[^.]*H\d+",
+        r"Losing L\d+H\d+[^.]* costs less",
+        r"also needs L[^.]*",
+        r"by losing L[^.]*H\d+",
+    )
+    for count in (*counts, *heads):
         readme, page = (
             re.search(count, (folder / "README.md").read_text("utf-8"))[0]
             for folder in (REPORTS.parent, build_xnli.FOLDER)
