@@ -1,9 +1,11 @@
 """Writes reports/xnli from its runs: the tables first, and then the page from the tables."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pandas as pd
 from pages import REPORTS, filled, write
+from xnli_findings import findings
 from xnli_tables import analysed, read_tables, write_tables
 
 from ablation_hooks.analysis.results import Analysis
@@ -28,12 +30,13 @@ PUBLISHED = pd.DataFrame(
     },
     ["ar", "bg", "de", "el", "en", "es", "fr", "hi", "ru", "sw", "th", "tr", "ur", "vi", "zh", "all"],
 ).div(100)
+NAMES = {"english": "English", "multilingual": "All-language"}
 
 
 def page(tables: SimpleNamespace) -> str:
     return filled(
         FOLDER,
-        **vars(tables),
+        **vars(tables) | {model: findings(name, getattr(tables, model)) for model, name in NAMES.items()},
         CORRELATION=CORRELATION,
         NATS=Unit(3, signed=True),
         probability=probability,
@@ -42,18 +45,24 @@ def page(tables: SimpleNamespace) -> str:
         all_training=read_record(bundled_models()["mbert-xnli-all"] / FILE_NAME),
         again_training=read_record(FOLDER / "models" / "english-again" / FILE_NAME),
         sweep=read_manifest(FOLDER / "runs" / "english"),
+        all_sweep=read_manifest(FOLDER / "runs" / "all"),
         mean_sweep=read_manifest(FOLDER / "runs" / "english-mean"),
         again_sweep=read_manifest(FOLDER / "runs" / "english-again"),
     )
 
 
-def figures(swept: Analysis, tables: SimpleNamespace) -> list[Figure]:
+def figures(swept: dict[str, Analysis], tables: SimpleNamespace) -> list[Figure]:
+    return [*(_heads(model, analysis) for model, analysis in swept.items()), _baselines(tables), _layers(tables)]
+
+
+def _heads(model: str, swept: Analysis) -> Figure:
     maps = {part.name: part for part in effect_maps.figures(swept) if isinstance(part, Figure)}
-    return [maps["effects-single-logprob"], _baselines(tables), _layers(tables.effects)]
+    return replace(maps["effects-single-logprob"], name=f"heads-{model}")
 
 
 def _baselines(tables: SimpleNamespace) -> Figure:
-    ranked = tables.baselines.query("language != 'all'").sort_values("accuracy", ascending=False)[["language"]]
+    english, multilingual = tables.english.baselines, tables.multilingual.baselines
+    ranked = english.query("language != 'all'").sort_values("accuracy", ascending=False)[["language"]]
 
     def chart(title: str, baselines: pd.DataFrame, yang: str, wu: str) -> Dots:
         rows = ranked.merge(baselines).join(PUBLISHED, "language")
@@ -65,21 +74,23 @@ def _baselines(tables: SimpleNamespace) -> Figure:
         return Dots(title, Axis("Language", list(rows["language"])), "Accuracy (%)", series, reference=100 / 3)
 
     charts = [
-        chart("Trained on English", tables.baselines, "yang", "wu"),
-        chart("Trained on all languages", tables.all_baselines, "yang_all", "wu_all"),
+        chart("Trained on English", english, "yang", "wu"),
+        chart("Trained on all languages", multilingual, "yang_all", "wu_all"),
     ]
     return Figure("baselines", "", "", charts, "Bars are 95% intervals; the line is chance.")
 
 
-def _layers(effects: pd.DataFrame) -> Figure:
-    rows = where(effects, measure="accuracy", grid="layer", language="all")
-    series = [series_of("Accuracy", rows, "layer", "estimate", POINTS)]
+def _layers(tables: SimpleNamespace) -> Figure:
+    series = []
+    for model, name in NAMES.items():
+        rows = where(getattr(tables, model).effects, measure="accuracy", grid="layer", language="all")
+        series.append(series_of(f"{name} model", rows, "layer", "estimate", POINTS))
     chart = Dots("", Axis("Layer without its heads", list(rows["layer"])), "Change in accuracy (points)", series)
     return Figure("layers", "", "", [chart], "All languages pooled. Bars are 95% intervals, not corrected.")
 
 
 if __name__ == "__main__":
-    analysis, computed = analysed(FOLDER / "runs")
+    analyses, computed = analysed(FOLDER / "runs")
     write_tables(TABLES, computed)
     kept = read_tables(TABLES)
-    write(FOLDER, page(kept), figures(analysis, kept))
+    write(FOLDER, page(kept), figures(analyses, kept))

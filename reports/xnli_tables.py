@@ -13,12 +13,17 @@ from ablation_hooks.analysis.best_heads import best_head_table
 from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.estimates import mean_of
 from ablation_hooks.analysis.intervals import q_values
+from ablation_hooks.analysis.reading import Source
 from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.scores import grid_of
 from ablation_hooks.hooks.heads import BASELINE
+from ablation_hooks.hooks.shipped import bundled_models
 from ablation_hooks.report.rows import where
+from ablation_hooks.training.record import FILE_NAME, read_record
 
-_OF_THE_SWEEP = ("undecided", "best_heads", "agreement", "families", "kinds", "left_out")
+_OF_THE_SWEEP = ("undecided", "best_heads", "agreement", "kinds", "left_out")
 _NOT_KEPT = ["standard_error", "p", "approximate"]
+_RUNS = ["run_a", "run_b"]
 _SPLITS = 100
 
 
@@ -29,48 +34,90 @@ def in_every_language(folder: Path) -> pd.DataFrame:
     return rows[languages == rows["language"].nunique()]
 
 
-def analysed(runs: Path) -> tuple[Analysis, dict[str, pd.DataFrame]]:
-    """The sweep's analysis, and every table by its path."""
-    rows = in_every_language(runs / "english")
-    both = cast(Comparison, analyze([rows, runs / "english-baselines"]))
-    swept, whole = both.runs.values()
+def analysed(runs: Path) -> tuple[dict[str, Analysis], dict[str, pd.DataFrame]]:
+    """The analysis of each model's sweep, and every table by its path."""
+    english, multilingual, mean, again = (
+        in_every_language(runs / name) for name in ("english", "all", "english-mean", "english-again")
+    )
+    swept = _comparison(english, multilingual)
+    whole = _comparison(runs / "english-baselines", runs / "all-baselines")
+    in_five = multilingual[multilingual["language"].isin(again["language"])]
+    folders = {
+        "english": _of_one_model(0, english, swept, whole),
+        "multilingual": _of_one_model(1, multilingual, swept, whole),
+        "hooks": _compared(english, mean),
+        "seeds": _compared(english, again),
+        "models": {
+            **_compared(english, multilingual),
+            "gains": whole.run_differences.drop(columns=_RUNS),
+            "layer_differences": _second_minus_first(*_shared(english, multilingual, "layer")),
+            "first_seed_agreement": _agreement(*_shared(english, in_five)),
+            "second_seed_agreement": _agreement(*_shared(again, in_five)),
+        },
+    }
+    tables = {f"{folder}/{name}": table for folder, own in folders.items() for name, table in own.items()}
+    return dict(zip(("english", "multilingual"), swept.runs.values(), strict=True)), tables
+
+
+def _comparison(first: Source, second: Source, measure: str = "logprob") -> Comparison:
+    return cast(Comparison, analyze([first, second], measure=measure))
+
+
+def _of_one_model(place: int, rows: pd.DataFrame, sweeps: Comparison, whole: Comparison) -> dict[str, pd.DataFrame]:
+    (name, swept), (whole_name, scored) = (list(both.runs.items())[place] for both in (sweeps, whole))
     unsigned = analyze(rows, measure="sensitivity")
-    effects = swept.effects.query("measure == 'logprob' or language == 'all'")
-    trainings = cast(Comparison, analyze([runs / "english-baselines", runs / "all-baselines"]))
-    _, multilingual = trainings.runs.values()
-    return swept, {
-        "baselines": whole.baselines,
-        "gaps": where(both.transfer_gaps, run=whole.name).drop(columns="run"),
-        "all_baselines": multilingual.baselines,
-        "all_gains": trainings.run_differences.drop(columns=["run_a", "run_b"]),
+    return {
+        "baselines": scored.baselines,
+        "gaps": where(whole.transfer_gaps, run=whole_name).drop(columns="run"),
         "swept_baselines": swept.baselines,
-        "effects": effects.drop(columns=_NOT_KEPT),
+        "effects": swept.effects.query("measure == 'logprob' or language == 'all'").drop(columns=_NOT_KEPT),
         "best_heads_by_split": _best_heads_by_split(swept),
-        "transfer_heads": where(both.transfer_heads, run=swept.name).drop(columns="run"),
+        "transfer_heads": where(sweeps.transfer_heads, run=name).drop(columns="run"),
         "sensitivity_agreement": unsigned.agreement,
         "sensitivity_statistics": unsigned.agreement_statistics,
-        **{name: getattr(swept, name) for name in _OF_THE_SWEEP},
-        **_compared("hooks", rows, in_every_language(runs / "english-mean")),
-        **_compared("seeds", rows, in_every_language(runs / "english-again")),
+        # An analysis of its own, because a grouping that is given takes the branch's place in `kinds`.
+        "families": analyze(rows, groups={"source": _sources()}).families,
+        **{table: getattr(swept, table) for table in _OF_THE_SWEEP},
     }
 
 
-def _compared(folder: str, first: pd.DataFrame, second: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Both runs are cut to the scores that they share, so that their items are not among the things that differ."""
+def _sources() -> dict[str, str]:
+    """Where each language's training pairs came from, for the all-language model."""
+    trained_on = read_record(bundled_models()["mbert-xnli-all"] / FILE_NAME)["trained_on"]
+    kinds = {"train": "Machine-translated", "validation": "From validation"}
+    return {language: kinds[data["split"]] for language, data in trained_on.items()} | {"en": "Original"}
+
+
+def _shared(first: pd.DataFrame, second: pd.DataFrame, grid: str = "single") -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scores of one grid that both runs have, so that their items are not among the things that differ."""
     keys = ["language", "item", "condition"]
-    runs = [first.merge(second[keys]), second.merge(first[keys])]
-    by_measure = {measure: cast(Comparison, analyze(runs, measure=measure)) for measure in ("logprob", "sensitivity")}
-    agreement = pd.concat(both.run_agreement.assign(measure=measure) for measure, both in by_measure.items())
-    placed = dict(zip(("first", "second"), by_measure["logprob"].runs.values(), strict=True))
+    both = first[keys].merge(second[keys])
+    both = both[both["condition"].isin([name for name in both["condition"].unique() if grid_of(name) == grid])]
+    both = pd.concat([both, both.assign(condition=BASELINE).drop_duplicates()])
+    return first.merge(both), second.merge(both)
+
+
+def _agreement(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    table = pd.concat(
+        _comparison(first, second, measure).run_agreement.assign(measure=measure)
+        for measure in ("logprob", "sensitivity")
+    )
+    return table.drop(columns=[*_RUNS, "replicates", "seed_ceiling"]).assign(items=first["item"].nunique())
+
+
+def _compared(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    shared = _shared(first, second)
+    both = _comparison(*shared)
+    placed = dict(zip(("first", "second"), both.runs.values(), strict=True))
     effects = pd.concat(
         where(run.effects, measure="logprob", language="all").assign(run=place) for place, run in placed.items()
     )
     return {
-        f"{folder}/accuracy": by_measure["logprob"].run_differences.drop(columns=["run_a", "run_b"]),
-        f"{folder}/agreement": agreement.drop(columns=["run_a", "run_b", "replicates", "seed_ceiling"]),
-        f"{folder}/between_languages": pd.concat(run.agreement.assign(run=place) for place, run in placed.items()),
-        f"{folder}/effects": effects.drop(columns=_NOT_KEPT),
-        f"{folder}/differences": _second_minus_first(*runs),
+        "accuracy": both.run_differences.drop(columns=_RUNS),
+        "agreement": _agreement(*shared),
+        "between_languages": pd.concat(run.agreement.assign(run=place) for place, run in placed.items()),
+        "effects": effects.drop(columns=_NOT_KEPT),
+        "differences": _second_minus_first(*shared),
     }
 
 

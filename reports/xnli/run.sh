@@ -38,7 +38,7 @@ for name; do
     english)
       train "../../models/$model" --languages en
       sweep_every_language
-      sweep english-mean --languages ar,en,zh --grid single --limit 501 --hook mean
+      sweep english-mean --languages ar,en,zh --grid single --limit 150 --hook mean
       ;;
     all)
       train "../../models/$model" --languages all --batch-size 64 --validations 2

@@ -1,6 +1,7 @@
 """The published pages say what their runs hold."""
 
 import re
+from functools import cache
 
 import build_language_id
 import build_pruning
@@ -46,13 +47,14 @@ def test_the_xnli_page_is_that_of_its_tables():
     assert page == (build_xnli.FOLDER / "README.md").read_text("utf-8")
 
 
-def test_the_xnli_tables_hold_the_plain_means_of_their_runs():
-    runs, tables = build_xnli.FOLDER / "runs", xnli_tables.read_tables(build_xnli.TABLES)
-    accuracy = load_run(runs / "english-baselines").examples().groupby("language", observed=True)["score"].mean()
+@pytest.mark.parametrize(("model", "run"), [("english", "english"), ("multilingual", "all")])
+def test_the_xnli_tables_hold_the_plain_means_of_their_runs(model, run):
+    runs, tables = build_xnli.FOLDER / "runs", xnli_tables.read_tables(build_xnli.TABLES / model)
+    accuracy = load_run(runs / f"{run}-baselines").examples().groupby("language", observed=True)["score"].mean()
     stored = tables.baselines.set_index("language")["accuracy"].drop("all")
     assert stored.to_dict() == pytest.approx(accuracy.to_dict(), abs=1e-5)
 
-    rows = xnli_tables.in_every_language(runs / "english").astype({"language": str, "condition": str})
+    rows = xnli_tables.in_every_language(runs / run).astype({"language": str, "condition": str})
     for measure, column in {"logprob": "logprob", "accuracy": "score"}.items():
         scores = rows.pivot(index=["language", "item"], columns="condition", values=column)
         changes = scores.drop(columns="baseline").sub(scores["baseline"], axis=0)
@@ -74,44 +76,72 @@ def test_the_xnli_tables_of_the_two_models_hold_their_plain_accuracies_on_the_sa
     )
     gains = multilingual - english[multilingual.index]
     for table, column, scores in [
-        (tables.all_baselines, "accuracy", multilingual),
-        (tables.all_gains, "difference", gains),
+        (tables.multilingual.baselines, "accuracy", multilingual),
+        (tables.models.gains, "difference", gains),
     ]:
         means = {**scores.groupby("language").mean(), "all": scores.mean()}
         assert table.set_index("language")[column].to_dict() == pytest.approx(means, abs=1e-5)
 
 
-@pytest.mark.parametrize(("check", "other"), [("hooks", "english-mean"), ("seeds", "english-again")])
-def test_the_xnli_tables_of_a_check_hold_the_plain_statistics_of_its_two_runs(check, other):
-    tables = getattr(xnli_tables.read_tables(build_xnli.TABLES), check)
-    first, second = (
-        xnli_tables.in_every_language(build_xnli.FOLDER / "runs" / name)
-        .astype({"language": str, "condition": str})
-        .pivot(index=["cluster", "language", "item"], columns="condition", values="logprob")
-        for name in ("english", other)
-    )
-    first = first.loc[second.index, second.columns]
-    is_one_model = list(first["baseline"]) == pytest.approx(list(second["baseline"]), abs=1e-4)
-    assert is_one_model == (check == "hooks")
+@cache
+def logprobs(run):
+    rows = xnli_tables.in_every_language(build_xnli.FOLDER / "runs" / run).astype({"language": str, "condition": str})
+    return rows.pivot(index=["cluster", "language", "item"], columns="condition", values="logprob")
 
-    changes = {
-        run: own.drop(columns="baseline").sub(own["baseline"], axis=0).groupby("cluster").mean()
-        for run, own in {"first": first, "second": second}.items()
-    }
-    for run, stored in tables.effects.groupby("run"):
-        assert list(stored["estimate"]) == pytest.approx(list(changes[run].mean()[stored["condition"]]), abs=1e-5)
-    (agreement,) = tables.agreement.query("measure == 'logprob' and language == 'all'")["same_items"]
-    assert agreement == pytest.approx(stats.spearmanr(changes["first"].mean(), changes["second"].mean())[0], abs=1e-3)
 
-    stored = tables.differences.set_index("condition")
-    paired = stats.ttest_rel(changes["second"][stored.index], changes["first"][stored.index])
+def shared_logprobs(first, second, conditions=r"L\d+H\d+"):
+    first, second = (logprobs(run).filter(regex=f"^(baseline|{conditions})$").dropna() for run in (first, second))
+    return first.align(second, join="inner")
+
+
+def changes_in(scores, by="cluster"):
+    return scores.drop(columns="baseline").sub(scores["baseline"], axis=0).groupby(by).mean()
+
+
+def rank_agreement(first, second, languages):
+    return stats.spearmanr(*(changes_in(own, "language").loc[languages].mean() for own in (first, second)))[0]
+
+
+def assert_paired_differences(table, first, second):
+    stored = table.set_index("condition")
+    assert set(stored.index) == set(first) - {"baseline"}
+    paired = stats.ttest_rel(changes_in(second)[stored.index], changes_in(first)[stored.index])
     low, high = paired.confidence_interval()
     assert [*stored["low"], *stored["high"]] == pytest.approx([*low, *high], abs=1e-5)
     assert list(stored["q"]) == pytest.approx(list(stats.false_discovery_control(paired.pvalue)), abs=5e-3)
 
 
-def test_the_xnli_pages_split_is_the_first_of_those_that_it_counts():
-    tables = xnli_tables.read_tables(build_xnli.TABLES)
+@pytest.mark.parametrize(("check", "other"), [("hooks", "english-mean"), ("seeds", "english-again"), ("models", "all")])
+def test_the_xnli_tables_of_a_check_hold_the_plain_statistics_of_its_two_runs(check, other):
+    tables = xnli_tables.read_tables(build_xnli.TABLES / check)
+    first, second = shared_logprobs("english", other)
+    is_one_model = list(first["baseline"]) == pytest.approx(list(second["baseline"]), abs=1e-4)
+    assert is_one_model == (check == "hooks")
+
+    for run, scores in {"first": first, "second": second}.items():
+        stored = tables.effects[tables.effects["run"] == run]
+        assert list(stored["estimate"]) == pytest.approx(list(changes_in(scores).mean()[stored["condition"]]), abs=1e-5)
+    agreement = tables.agreement.query("measure == 'logprob'").set_index("language")["same_items"]
+    assert agreement["all"] == pytest.approx(rank_agreement(first, second, agreement.index.drop("all")), abs=1e-3)
+    assert_paired_differences(tables.differences, first, second)
+
+
+def test_the_xnli_models_layers_are_compared_on_the_same_items():
+    table = xnli_tables.read_tables(build_xnli.TABLES / "models").layer_differences
+    assert_paired_differences(table, *shared_logprobs("english", "all", r"L\d+"))
+
+
+@pytest.mark.parametrize(("seed", "run"), [("first", "english"), ("second", "english-again")])
+def test_each_xnli_seed_is_compared_with_the_other_model_in_the_seeds_own_languages(seed, run):
+    table = getattr(xnli_tables.read_tables(build_xnli.TABLES / "models"), f"{seed}_seed_agreement")
+    (stored,) = table.query("measure == 'logprob' and language == 'all'")["same_items"]
+    languages = logprobs("english-again").index.unique("language")
+    assert stored == pytest.approx(rank_agreement(*shared_logprobs(run, "all"), languages), abs=1e-3)
+
+
+@pytest.mark.parametrize("model", build_xnli.NAMES)
+def test_the_xnli_pages_split_is_the_first_of_those_that_it_counts(model):
+    tables = xnli_tables.read_tables(build_xnli.TABLES / model)
     splits = tables.best_heads_by_split.set_index("seed")
     shown = tables.best_heads.query("language == 'all'")[splits.columns]
     assert splits.loc[0].to_dict("records") == shown.to_dict("records")

@@ -1,0 +1,38 @@
+"""The parts of one model's tables that the XNLI page speaks of."""
+
+from types import SimpleNamespace
+
+from ablation_hooks.report.rows import records, where
+
+
+def findings(name: str, tables: SimpleNamespace) -> SimpleNamespace:
+    """The tables, and beside them their rows for the pooled languages and for single heads."""
+    pooled = where(tables.effects, language="all").sort_values("estimate")
+    heads = where(pooled, measure="logprob", grid="single")
+    kinds = where(tables.kinds, grid="single")
+    splits = tables.best_heads_by_split.assign(enough=tables.best_heads_by_split["verdict"].eq("dispensable"))
+    return SimpleNamespace(
+        **vars(tables),
+        name=name,
+        overall=records(tables.baselines, language="all")[0],
+        gap=records(tables.gaps, language="all")[0],
+        sample=records(tables.swept_baselines, language="en")[0],
+        heads=heads,
+        heads_by_accuracy=where(pooled, measure="accuracy", grid="single"),
+        needed=where(heads, direction="hurts"),
+        harmful=where(heads, direction="helps"),
+        in_one_language=where(tables.effects, grid="single", verdict="matters").query("language != 'all'"),
+        layers=where(pooled, measure="logprob", grid="layer"),
+        layers_by_accuracy=where(pooled, measure="accuracy", grid="layer"),
+        kept=where(tables.best_heads, language="all", measure="logprob"),
+        kept_by_accuracy=where(tables.best_heads, language="all", measure="accuracy"),
+        splits=splits,
+        enough=splits.pivot_table("enough", "seed", "measure", "sum"),
+        signed=records(tables.agreement, grid="single")[0],
+        unsigned=records(tables.sensitivity_agreement, grid="single")[0],
+        of_layers=records(tables.agreement, grid="layer")[0],
+        head_kinds=kinds,
+        universal=where(kinds, kind="universal"),
+        specific=kinds[kinds["kind"].str.endswith("specific")],
+        groupings=where(tables.families, grid="single"),
+    )
