@@ -35,4 +35,5 @@ def findings(name: str, tables: SimpleNamespace) -> SimpleNamespace:
         universal=where(kinds, kind="universal"),
         specific=kinds[kinds["kind"].str.endswith("specific")],
         groupings=where(tables.families, grid="single"),
+        groupings_by_size=where(tables.sensitivity_families, grid="single"),
     )

@@ -65,7 +65,7 @@ def _comparison(first: Source, second: Source, measure: str = "logprob") -> Comp
 
 def _of_one_model(place: int, rows: pd.DataFrame, sweeps: Comparison, whole: Comparison) -> dict[str, pd.DataFrame]:
     (name, swept), (whole_name, scored) = (list(both.runs.items())[place] for both in (sweeps, whole))
-    unsigned = analyze(rows, measure="sensitivity")
+    unsigned = analyze(rows, measure="sensitivity", groups={"source": _sources()})
     return {
         "baselines": scored.baselines,
         "gaps": where(whole.transfer_gaps, run=whole_name).drop(columns="run"),
@@ -74,6 +74,7 @@ def _of_one_model(place: int, rows: pd.DataFrame, sweeps: Comparison, whole: Com
         "best_heads_by_split": _best_heads_by_split(swept),
         "transfer_heads": where(sweeps.transfer_heads, run=name).drop(columns="run"),
         "sensitivity_agreement": unsigned.agreement,
+        "sensitivity_families": unsigned.families,
         "sensitivity_statistics": unsigned.agreement_statistics,
         # An analysis of its own, because a grouping that is given takes the branch's place in `kinds`.
         "families": analyze(rows, groups={"source": _sources()}).families,

@@ -178,6 +178,7 @@ def test_the_readmes_counts_of_items_and_heads_are_those_of_the_xnli_page():
         r"Losing L\d+H\d+[^.]* costs less",
         r"also needs L[^.]*",
         r"by losing L[^.]*H\d+",
+        r"Both models need L[^.(]*H\d+",
     )
     for count in (*counts, *heads):
         readme, page = (
