@@ -1,12 +1,12 @@
-"""Writes reports/xnli from its runs: the tables first, and then the page from the tables."""
+"""Writes reports/xnli from its runs: the tables and figures, and then the page from the tables."""
 
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pandas as pd
-from pages import REPORTS, filled, write
+from pages import REPORTS, filled, write, write_figures
 from xnli_findings import findings
-from xnli_tables import analysed, read_tables, write_tables
+from xnli_tables import MODELS, analysed, read_tables, write_tables
 
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.hooks.shipped import bundled_models
@@ -30,13 +30,12 @@ PUBLISHED = pd.DataFrame(
     },
     ["ar", "bg", "de", "el", "en", "es", "fr", "hi", "ru", "sw", "th", "tr", "ur", "vi", "zh", "all"],
 ).div(100)
-NAMES = {"english": "English", "multilingual": "All-language"}
 
 
 def page(tables: SimpleNamespace) -> str:
     return filled(
         FOLDER,
-        **vars(tables) | {model: findings(name, getattr(tables, model)) for model, name in NAMES.items()},
+        **vars(tables) | {model: findings(name, getattr(tables, model)) for model, name in MODELS.items()},
         CORRELATION=CORRELATION,
         NATS=Unit(3, signed=True),
         probability=probability,
@@ -82,7 +81,7 @@ def _baselines(tables: SimpleNamespace) -> Figure:
 
 def _layers(tables: SimpleNamespace) -> Figure:
     series = []
-    for model, name in NAMES.items():
+    for model, name in MODELS.items():
         rows = where(getattr(tables, model).effects, measure="accuracy", grid="layer", language="all")
         series.append(series_of(f"{name} model", rows, "layer", "estimate", POINTS))
     chart = Dots("", Axis("Layer without its heads", list(rows["layer"])), "Change in accuracy (points)", series)
@@ -93,4 +92,6 @@ if __name__ == "__main__":
     analyses, computed = analysed(FOLDER / "runs")
     write_tables(TABLES, computed)
     kept = read_tables(TABLES)
-    write(FOLDER, page(kept), figures(analyses, kept))
+    # Before the page, which stops at any sentence that new runs do not bear out.
+    write_figures(FOLDER, figures(analyses, kept))
+    write(FOLDER, page(kept), [])

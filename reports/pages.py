@@ -26,25 +26,29 @@ def filled(folder: Path, **values: Any) -> str:
     """The folder's README.md.j2. There, `claim(...)` stops the build if the runs no longer bear a sentence out."""
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"count": COUNT, "percent": PERCENT, "listed": listed, "interval": _interval}
-    shared: dict[str, Any] = {"row": _row, "records": records, "where": where, "claim": _claim}
+    shared: dict[str, Any] = {"row": row, "records": records, "where": where, "claim": _claim}
     shared |= {"PERCENT": PERCENT, "SHARE": SHARE, "POINTS": Unit(1, 100, signed=True), "NATS": Unit(2, signed=True)}
     return environment.from_string((folder / "README.md.j2").read_text("utf-8")).render(shared | values)
 
 
 def write(folder: Path, page: str, figures: list[Figure]) -> None:
     (folder / "README.md").write_text(page, "utf-8")
+    write_figures(folder, figures)
+
+
+def write_figures(folder: Path, figures: list[Figure]) -> None:
     for figure in figures:
         (folder / f"{figure.name}.png").write_bytes(draw(figure)["png"])
 
 
-def _row(table: Any, **keys: Any) -> Any:
-    (row,) = records(table, **keys)
-    return row
+def row(table: Any, **keys: Any) -> Any:
+    (only,) = records(table, **keys)
+    return only
 
 
-def _interval(row: Any, unit: Unit = PERCENT, key: str = "accuracy", prefix: str = "") -> str:
-    prefix = f"{key}_" if f"{key}_low" in row else prefix
-    return unit.with_interval(row[key], row[f"{prefix}low"], row[f"{prefix}high"])
+def _interval(record: Any, unit: Unit = PERCENT, key: str = "accuracy", prefix: str = "") -> str:
+    prefix = f"{key}_" if f"{key}_low" in record else prefix
+    return unit.with_interval(record[key], record[f"{prefix}low"], record[f"{prefix}high"])
 
 
 def _claim(holds: bool) -> str:

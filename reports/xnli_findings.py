@@ -2,7 +2,9 @@
 
 from types import SimpleNamespace
 
-from ablation_hooks.report.rows import records, where
+from pages import row
+
+from ablation_hooks.report.rows import where
 
 
 def findings(name: str, tables: SimpleNamespace) -> SimpleNamespace:
@@ -14,9 +16,9 @@ def findings(name: str, tables: SimpleNamespace) -> SimpleNamespace:
     return SimpleNamespace(
         **vars(tables),
         name=name,
-        overall=records(tables.baselines, language="all")[0],
-        gap=records(tables.gaps, language="all")[0],
-        sample=records(tables.swept_baselines, language="en")[0],
+        overall=row(tables.baselines, language="all"),
+        gap=row(tables.gaps, language="all"),
+        sample=row(tables.swept_baselines, language="en"),
         heads=heads,
         heads_by_accuracy=where(pooled, measure="accuracy", grid="single"),
         needed=where(heads, direction="hurts"),
@@ -28,9 +30,9 @@ def findings(name: str, tables: SimpleNamespace) -> SimpleNamespace:
         kept_by_accuracy=where(tables.best_heads, language="all", measure="accuracy"),
         splits=splits,
         enough=splits.pivot_table("enough", "seed", "measure", "sum"),
-        signed=records(tables.agreement, grid="single")[0],
-        unsigned=records(tables.sensitivity_agreement, grid="single")[0],
-        of_layers=records(tables.agreement, grid="layer")[0],
+        signed=row(tables.agreement, grid="single"),
+        unsigned=row(tables.sensitivity_agreement, grid="single"),
+        of_layers=row(tables.agreement, grid="layer"),
         head_kinds=kinds,
         universal=where(kinds, kind="universal"),
         specific=kinds[kinds["kind"].str.endswith("specific")],

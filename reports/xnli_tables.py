@@ -1,10 +1,10 @@
 """The tables that the XNLI page is written from. They are kept as CSV files, so that its test needs no analysis."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import cast
+from typing import Any, cast
 
 import pandas as pd
 
@@ -21,6 +21,8 @@ from ablation_hooks.hooks.shipped import bundled_models
 from ablation_hooks.report.rows import where
 from ablation_hooks.training.record import FILE_NAME, read_record
 
+MODELS = {"english": "English", "multilingual": "All-language"}
+"""The folder of each one's tables, and its name on the page, in the order in which they are compared."""
 _OF_THE_SWEEP = ("undecided", "best_heads", "agreement", "kinds", "left_out")
 _NOT_KEPT = ["standard_error", "p", "approximate"]
 _RUNS = ["run_a", "run_b"]
@@ -42,9 +44,9 @@ def analysed(runs: Path) -> tuple[dict[str, Analysis], dict[str, pd.DataFrame]]:
     swept = _comparison(english, multilingual)
     whole = _comparison(runs / "english-baselines", runs / "all-baselines")
     in_five = multilingual[multilingual["language"].isin(again["language"])]
+    sweeps = _by_model([english, multilingual])
     folders = {
-        "english": _of_one_model(0, english, swept, whole),
-        "multilingual": _of_one_model(1, multilingual, swept, whole),
+        **{model: _of_one_model(model, rows, swept, whole) for model, rows in sweeps.items()},
         "hooks": _compared(english, mean),
         "seeds": _compared(english, again),
         "models": {
@@ -56,15 +58,19 @@ def analysed(runs: Path) -> tuple[dict[str, Analysis], dict[str, pd.DataFrame]]:
         },
     }
     tables = {f"{folder}/{name}": table for folder, own in folders.items() for name, table in own.items()}
-    return dict(zip(("english", "multilingual"), swept.runs.values(), strict=True)), tables
+    return _by_model(swept.runs.values()), tables
+
+
+def _by_model(values: Iterable[Any]) -> dict[str, Any]:
+    return dict(zip(MODELS, values, strict=True))
 
 
 def _comparison(first: Source, second: Source, measure: str = "logprob") -> Comparison:
     return cast(Comparison, analyze([first, second], measure=measure))
 
 
-def _of_one_model(place: int, rows: pd.DataFrame, sweeps: Comparison, whole: Comparison) -> dict[str, pd.DataFrame]:
-    (name, swept), (whole_name, scored) = (list(both.runs.items())[place] for both in (sweeps, whole))
+def _of_one_model(model: str, rows: pd.DataFrame, sweeps: Comparison, whole: Comparison) -> dict[str, pd.DataFrame]:
+    (name, swept), (whole_name, scored) = (_by_model(both.runs.items())[model] for both in (sweeps, whole))
     unsigned = analyze(rows, measure="sensitivity", groups={"source": _sources()})
     return {
         "baselines": scored.baselines,

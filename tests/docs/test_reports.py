@@ -47,6 +47,16 @@ def test_the_xnli_page_is_that_of_its_tables():
     assert page == (build_xnli.FOLDER / "README.md").read_text("utf-8")
 
 
+@cache
+def scores_of(run, column="logprob"):
+    rows = xnli_tables.in_every_language(build_xnli.FOLDER / "runs" / run).astype({"language": str, "condition": str})
+    return rows.pivot(index=["cluster", "language", "item"], columns="condition", values=column)
+
+
+def changes_in(scores, by="cluster"):
+    return scores.drop(columns="baseline").sub(scores["baseline"], axis=0).groupby(by).mean()
+
+
 @pytest.mark.parametrize(("model", "run"), [("english", "english"), ("multilingual", "all")])
 def test_the_xnli_tables_hold_the_plain_means_of_their_runs(model, run):
     runs, tables = build_xnli.FOLDER / "runs", xnli_tables.read_tables(build_xnli.TABLES / model)
@@ -54,14 +64,11 @@ def test_the_xnli_tables_hold_the_plain_means_of_their_runs(model, run):
     stored = tables.baselines.set_index("language")["accuracy"].drop("all")
     assert stored.to_dict() == pytest.approx(accuracy.to_dict(), abs=1e-5)
 
-    rows = xnli_tables.in_every_language(runs / run).astype({"language": str, "condition": str})
     for measure, column in {"logprob": "logprob", "accuracy": "score"}.items():
-        scores = rows.pivot(index=["language", "item"], columns="condition", values=column)
-        changes = scores.drop(columns="baseline").sub(scores["baseline"], axis=0)
-        means = changes.groupby("language").mean()
-        means.loc["all"] = changes.mean()
+        means = changes_in(scores_of(run, column), "language")
+        means.loc["all"] = means.mean()
         stored = tables.effects[tables.effects["measure"] == measure].set_index(["language", "condition"])
-        assert set(stored.loc["all"].index) == set(changes)
+        assert set(stored.loc["all"].index) == set(means)
         assert list(stored["estimate"]) == pytest.approx(list(means.stack()[stored.index]), abs=1e-5)
 
 
@@ -83,19 +90,9 @@ def test_the_xnli_tables_of_the_two_models_hold_their_plain_accuracies_on_the_sa
         assert table.set_index("language")[column].to_dict() == pytest.approx(means, abs=1e-5)
 
 
-@cache
-def logprobs(run):
-    rows = xnli_tables.in_every_language(build_xnli.FOLDER / "runs" / run).astype({"language": str, "condition": str})
-    return rows.pivot(index=["cluster", "language", "item"], columns="condition", values="logprob")
-
-
 def shared_logprobs(first, second, conditions=r"L\d+H\d+"):
-    first, second = (logprobs(run).filter(regex=f"^(baseline|{conditions})$").dropna() for run in (first, second))
+    first, second = (scores_of(run).filter(regex=f"^(baseline|{conditions})$").dropna() for run in (first, second))
     return first.align(second, join="inner")
-
-
-def changes_in(scores, by="cluster"):
-    return scores.drop(columns="baseline").sub(scores["baseline"], axis=0).groupby(by).mean()
 
 
 def rank_agreement(first, second, languages):
@@ -135,11 +132,11 @@ def test_the_xnli_models_layers_are_compared_on_the_same_items():
 def test_each_xnli_seed_is_compared_with_the_other_model_in_the_seeds_own_languages(seed, run):
     table = getattr(xnli_tables.read_tables(build_xnli.TABLES / "models"), f"{seed}_seed_agreement")
     (stored,) = table.query("measure == 'logprob' and language == 'all'")["same_items"]
-    languages = logprobs("english-again").index.unique("language")
+    languages = scores_of("english-again").index.unique("language")
     assert stored == pytest.approx(rank_agreement(*shared_logprobs(run, "all"), languages), abs=1e-3)
 
 
-@pytest.mark.parametrize("model", build_xnli.NAMES)
+@pytest.mark.parametrize("model", xnli_tables.MODELS)
 def test_the_xnli_pages_split_is_the_first_of_those_that_it_counts(model):
     tables = xnli_tables.read_tables(build_xnli.TABLES / model)
     splits = tables.best_heads_by_split.set_index("seed")
