@@ -85,6 +85,11 @@ def by_accuracy(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
     return rejections(model, samples, "accuracy")
 
 
+def by_size(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
+    """The same with the change's size, without its sign, as the measure."""
+    return rejections(model, samples, "sensitivity")
+
+
 def precise(samples: int, model: Simulation = XNLI) -> pd.DataFrame:
     """The same with the noise that ten times the items would leave."""
     return rejections(replace(model, noise=model.noise / np.sqrt(10)), samples)
@@ -301,6 +306,7 @@ STUDIES: dict[Callable[[int], pd.Series | pd.DataFrame], int] = {
     universal_heads: 800,
     few_items: 400,
     by_accuracy: 200,
+    by_size: 400,
     precise: 200,
     power: 100,
     anova: 250,

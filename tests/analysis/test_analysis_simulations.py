@@ -41,6 +41,12 @@ def test_the_family_test_keeps_its_rate_where_the_usual_one_does_not(null):
     assert rates.loc["branch", "same items"] > 0.25
 
 
+def test_the_family_test_keeps_its_rate_on_the_sizes_of_the_changes():
+    rates = simulations.by_size(80, SMALL)
+    assert 0.02 <= rates["ours"].mean() <= 0.08
+    assert rates["tested"].min() == 80
+
+
 def test_the_family_test_finds_planted_branches():
     assert simulations.rejections(replace(SMALL, branch=SMALL.universal), 10).loc["branch", "ours"] >= 0.9
 
