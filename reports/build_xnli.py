@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from types import SimpleNamespace
+from typing import cast
 
 import pandas as pd
 from pages import REPORTS, filled, write, write_figures
@@ -10,7 +11,7 @@ from xnli_tables import MODELS, analysed, read_tables, write_tables
 
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.hooks.shipped import bundled_models
-from ablation_hooks.report.charts import Axis, Dots, series_of
+from ablation_hooks.report.charts import Axis, Dots, Heatmap, series_of
 from ablation_hooks.report.document import Figure
 from ablation_hooks.report.rows import where
 from ablation_hooks.report.sweep import effect_maps
@@ -51,12 +52,27 @@ def page(tables: SimpleNamespace) -> str:
 
 
 def figures(swept: dict[str, Analysis], tables: SimpleNamespace) -> list[Figure]:
-    return [*(_heads(model, analysis) for model, analysis in swept.items()), _baselines(tables), _layers(tables)]
+    return [*_heads(swept), _baselines(tables), _layers(tables)]
 
 
-def _heads(model: str, swept: Analysis) -> Figure:
-    maps = {part.name: part for part in effect_maps.figures(swept) if isinstance(part, Figure)}
-    return replace(maps["effects-single-logprob"], name=f"heads-{model}")
+def _heads(swept: dict[str, Analysis]) -> list[Figure]:
+    """On the English model's scale, so that a colour means the same in both."""
+    sheets = {model: _sheet(analysis) for model, analysis in swept.items()}
+    scale = cast(Heatmap, sheets["english"].panels[0]).scale
+    return [
+        replace(
+            sheet,
+            name=f"heads-{model}",
+            panels=[replace(cast(Heatmap, panel), scale=scale) for panel in sheet.panels],
+            key=f"{MODELS[model]} model. {sheet.key}",
+        )
+        for model, sheet in sheets.items()
+    ]
+
+
+def _sheet(swept: Analysis) -> Figure:
+    sheets = {part.name: part for part in effect_maps.figures(swept) if isinstance(part, Figure)}
+    return sheets["effects-single-logprob"]
 
 
 def _baselines(tables: SimpleNamespace) -> Figure:

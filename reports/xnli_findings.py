@@ -26,6 +26,7 @@ def findings(name: str, tables: SimpleNamespace) -> SimpleNamespace:
         in_one_language=where(tables.effects, grid="single", verdict="matters").query("language != 'all'"),
         layers=where(pooled, measure="logprob", grid="layer"),
         layers_by_accuracy=where(pooled, measure="accuracy", grid="layer"),
+        layers_by_language=where(tables.effects, grid="layer").query("language != 'all'"),
         kept=where(tables.best_heads, language="all", measure="logprob"),
         kept_by_accuracy=where(tables.best_heads, language="all", measure="accuracy"),
         splits=splits,
