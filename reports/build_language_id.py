@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pandas as pd
-from pages import REPORTS, filled, write
+from pages import REPORTS, filled, write_figures, write_page
 
 from ablation_hooks import load_language_id
 from ablation_hooks.report.charts import Axis, Dots, series_of
@@ -60,4 +60,5 @@ def _tables_of(folder: Path) -> dict[str, pd.DataFrame]:
 
 if __name__ == "__main__":
     found = tables()
-    write(FOLDER, page(found), [figure(found["changes"], kind) for kind in KINDS])
+    write_page(FOLDER, page(found))
+    write_figures(FOLDER, [figure(found["changes"], kind) for kind in KINDS])

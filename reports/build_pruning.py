@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import pandas as pd
-from pages import REPORTS, filled, numbers_of, write
+from pages import REPORTS, filled, numbers_of, write_page
 
 from ablation_hooks.report.pruning.chosen import RELATIVE
 from ablation_hooks.report.wording import CORRELATION
@@ -32,4 +32,4 @@ def within_a_point(curve: pd.DataFrame, column: str) -> float:
 
 
 if __name__ == "__main__":
-    write(FOLDER, page(*runs()), [])
+    write_page(FOLDER, page(*runs()))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
-from pages import REPORTS, filled, numbers_of, write
+from pages import REPORTS, filled, numbers_of, write_figures, write_page
 
 from ablation_hooks.report.charts import series_of
 from ablation_hooks.report.document import Figure
@@ -35,4 +35,5 @@ def figure(t5: SimpleNamespace, side: str) -> Figure:
 
 if __name__ == "__main__":
     probed, trained = runs()
-    write(FOLDER, page(probed, trained), [figure(probed, side) for side in PAPERS])
+    write_page(FOLDER, page(probed, trained))
+    write_figures(FOLDER, [figure(probed, side) for side in PAPERS])

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from pages import REPORTS, filled, numbers_of, write
+from pages import REPORTS, filled, numbers_of, write_figures, write_page
 
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Figure
@@ -37,4 +37,5 @@ def figure(every: dict[str, SimpleNamespace]) -> Figure:
 
 if __name__ == "__main__":
     found = runs()
-    write(FOLDER, page(found), [figure(found)])
+    write_page(FOLDER, page(found))
+    write_figures(FOLDER, [figure(found)])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import cast
 
 import pandas as pd
-from pages import REPORTS, filled, write, write_figures
+from pages import REPORTS, filled, write_figures, write_page
 from xnli_findings import findings
 from xnli_tables import MODELS, analysed, read_tables, write_tables
 
@@ -110,4 +110,4 @@ if __name__ == "__main__":
     kept = read_tables(TABLES)
     # Before the page, which stops at any sentence that new runs do not bear out.
     write_figures(FOLDER, figures(analyses, kept))
-    write(FOLDER, page(kept), [])
+    write_page(FOLDER, page(kept))

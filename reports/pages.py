@@ -31,9 +31,8 @@ def filled(folder: Path, **values: Any) -> str:
     return environment.from_string((folder / "README.md.j2").read_text("utf-8")).render(shared | values)
 
 
-def write(folder: Path, page: str, figures: list[Figure]) -> None:
+def write_page(folder: Path, page: str) -> None:
     (folder / "README.md").write_text(page, "utf-8")
-    write_figures(folder, figures)
 
 
 def write_figures(folder: Path, figures: list[Figure]) -> None:

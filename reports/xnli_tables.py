@@ -71,7 +71,8 @@ def _comparison(first: Source, second: Source, measure: str = "logprob") -> Comp
 
 def _of_one_model(model: str, rows: pd.DataFrame, sweeps: Comparison, whole: Comparison) -> dict[str, pd.DataFrame]:
     (name, swept), (whole_name, scored) = (_by_model(both.runs.items())[model] for both in (sweeps, whole))
-    unsigned = analyze(rows, measure="sensitivity", groups={"source": _sources()})
+    groups = {"source": _sources()}
+    unsigned = analyze(rows, measure="sensitivity", groups=groups)
     return {
         "baselines": scored.baselines,
         "gaps": where(whole.transfer_gaps, run=whole_name).drop(columns="run"),
@@ -83,7 +84,7 @@ def _of_one_model(model: str, rows: pd.DataFrame, sweeps: Comparison, whole: Com
         "sensitivity_families": unsigned.families,
         "sensitivity_statistics": unsigned.agreement_statistics,
         # An analysis of its own, because a grouping that is given takes the branch's place in `kinds`.
-        "families": analyze(rows, groups={"source": _sources()}).families,
+        "families": analyze(rows, groups=groups).families,
         **{table: getattr(swept, table) for table in _OF_THE_SWEEP},
     }
 

@@ -48,7 +48,7 @@ def test_the_xnli_page_is_that_of_its_tables():
 
 
 @cache
-def scores_of(run, column="logprob"):
+def scores_of(run, column):
     rows = xnli_tables.in_every_language(build_xnli.FOLDER / "runs" / run).astype({"language": str, "condition": str})
     return rows.pivot(index=["cluster", "language", "item"], columns="condition", values=column)
 
@@ -91,7 +91,9 @@ def test_the_xnli_tables_of_the_two_models_hold_their_plain_accuracies_on_the_sa
 
 
 def shared_logprobs(first, second, conditions=r"L\d+H\d+"):
-    first, second = (scores_of(run).filter(regex=f"^(baseline|{conditions})$").dropna() for run in (first, second))
+    first, second = (
+        scores_of(run, "logprob").filter(regex=f"^(baseline|{conditions})$").dropna() for run in (first, second)
+    )
     return first.align(second, join="inner")
 
 
@@ -132,7 +134,7 @@ def test_the_xnli_models_layers_are_compared_on_the_same_items():
 def test_each_xnli_seed_is_compared_with_the_other_model_in_the_seeds_own_languages(seed, run):
     table = getattr(xnli_tables.read_tables(build_xnli.TABLES / "models"), f"{seed}_seed_agreement")
     (stored,) = table.query("measure == 'logprob' and language == 'all'")["same_items"]
-    languages = scores_of("english-again").index.unique("language")
+    languages = scores_of("english-again", "logprob").index.unique("language")
     assert stored == pytest.approx(rank_agreement(*shared_logprobs(run, "all"), languages), abs=1e-3)
 
 
