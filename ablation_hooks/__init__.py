@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ablation_hooks.analysis.pipeline import analyze as analyze
     from ablation_hooks.engine.driver import sweep as sweep
+    from ablation_hooks.errors import UserError as UserError
     from ablation_hooks.hooks.ablation import ablate as ablate
-    from ablation_hooks.hooks.architectures import register_architecture as register_architecture
     from ablation_hooks.hooks.calling import Site as Site
-    from ablation_hooks.hooks.errors import UserError as UserError
     from ablation_hooks.hooks.registry import register_hook as register_hook
+    from ablation_hooks.modeling.architectures import register_architecture as register_architecture
     from ablation_hooks.pruning.driver import prune as prune
     from ablation_hooks.pruning.export import load_pruned as load_pruned
     from ablation_hooks.runs.run import Run as Run
@@ -29,7 +29,7 @@ _HOMES = {
     "LanguageDirections": "studies.language_id.directions",
     "Run": "runs.run",
     "Site": "hooks.calling",
-    "UserError": "hooks.errors",
+    "UserError": "errors",
     "ablate": "hooks.ablation",
     "analyze": "analysis.pipeline",
     "compare_depths": "studies.translation.depth",
@@ -40,7 +40,7 @@ _HOMES = {
     "probe_translation": "studies.translation.probing",
     "prune": "pruning.driver",
     "push_language": "studies.language_id.push",
-    "register_architecture": "hooks.architectures",
+    "register_architecture": "modeling.architectures",
     "register_hook": "hooks.registry",
     "study_language_id": "studies.language_id.driver",
     "sweep": "engine.driver",

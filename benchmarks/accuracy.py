@@ -11,8 +11,8 @@ import datasets
 
 from ablation_hooks import sweep
 from ablation_hooks.cli import process
+from ablation_hooks.data.registry import get_task
 from ablation_hooks.engine.settings import DEFAULT_MODEL
-from ablation_hooks.tasks.registry import get_task
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ablation_hooks import ablate
 from ablation_hooks.engine.examples import Example
-from ablation_hooks.hooks.heads import Condition
+from ablation_hooks.hooks.conditions import Condition
 
 Batch = dict[str, Tensor]
 Loop = Callable[[Sequence[Batch], Condition], Tensor]

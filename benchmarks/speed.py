@@ -23,15 +23,15 @@ from rich.table import Table
 
 from ablation_hooks import Run, sweep
 from ablation_hooks.cli import process
-from ablation_hooks.engine.classifier import Classifier
-from ablation_hooks.engine.devices import default_device, described, fast_precision, unit_size
 from ablation_hooks.engine.examples import Intervention
 from ablation_hooks.engine.passes import checked_passes
 from ablation_hooks.engine.plan import planned_conditions, shuffled
 from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
-from ablation_hooks.hooks.heads import BASELINE
+from ablation_hooks.hooks.conditions import BASELINE
 from ablation_hooks.hooks.registry import find_hook
-from ablation_hooks.hooks.sites import layout_of
+from ablation_hooks.modeling.sites import layout_of
+from ablation_hooks.runtime.devices import default_device, described, fast_precision, unit_size
+from ablation_hooks.tasks.classification import Classifier
 
 PATHS: dict[str, dict[str, Any]] = {
     "--dtype fp32": {"dtype": "fp32"},

@@ -10,14 +10,14 @@ from xnli_findings import findings
 from xnli_tables import MODELS, analysed, read_tables, write_tables
 
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.hooks.shipped import bundled_models
+from ablation_hooks.bundled import bundled_models
 from ablation_hooks.report.charts import Axis, Dots, Heatmap, series_of
 from ablation_hooks.report.document import Figure
 from ablation_hooks.report.rows import where
 from ablation_hooks.report.sweep import effect_maps
 from ablation_hooks.report.wording import CORRELATION, PERCENT, POINTS, Unit, probability
 from ablation_hooks.runs.manifest import read_manifest
-from ablation_hooks.training.record import FILE_NAME, read_record
+from ablation_hooks.runs.training_record import FILE_NAME, read_record
 
 FOLDER = REPORTS / "xnli"
 TABLES = FOLDER / "tables"

@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.lock import locked
 from ablation_hooks.runs.manifest import read_manifest
+from ablation_hooks.runs.training_record import FILE_NAME
 from ablation_hooks.runs.units import read_units, unit_paths, write_unit
-from ablation_hooks.training.record import FILE_NAME
 
 WEIGHTS = "adapter_model.safetensors"
 # fp32 has 24. The rest is mostly rounding noise, which does not compress and would fill over a quarter of a run.

@@ -16,10 +16,10 @@ from ablation_hooks.analysis.intervals import q_values
 from ablation_hooks.analysis.reading import Source
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.scores import grid_of
-from ablation_hooks.hooks.heads import BASELINE
-from ablation_hooks.hooks.shipped import bundled_models
+from ablation_hooks.bundled import bundled_models
+from ablation_hooks.hooks.conditions import BASELINE
 from ablation_hooks.report.rows import where
-from ablation_hooks.training.record import FILE_NAME, read_record
+from ablation_hooks.runs.training_record import FILE_NAME, read_record
 
 MODELS = {"english": "English", "multilingual": "All-language"}
 """The folder of each one's tables, and its name on the page, in the order in which they are compared."""

@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 
 _NOTHING = {"", "na", "nan", "n/a", "null", "none", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}

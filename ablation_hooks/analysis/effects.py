@@ -12,7 +12,7 @@ from ablation_hooks.analysis.scores import CUSTOM, Block, Scores, positions
 from ablation_hooks.analysis.screening import screen_bias, widened
 from ablation_hooks.analysis.sections import Absent
 from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, Settings
-from ablation_hooks.hooks.heads import GRIDS
+from ablation_hooks.hooks.conditions import GRIDS
 
 
 def effect_table(scores: Scores, settings: Settings) -> pd.DataFrame:

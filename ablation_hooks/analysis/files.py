@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from ablation_hooks.hooks.errors import UserError, first_line
+from ablation_hooks.data.delimited import column_key
+from ablation_hooks.errors import UserError, first_line
 from ablation_hooks.runs.run import OWN_GROUPING
-from ablation_hooks.tasks.delimited import column_key
 
 
 def parquet_pieces(path: Path, wanted: Collection[str]) -> Iterator[pd.DataFrame]:

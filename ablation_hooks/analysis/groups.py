@@ -11,10 +11,10 @@ import yaml
 
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.scores import Scores
-from ablation_hooks.hooks.errors import UserError, first_line
+from ablation_hooks.data.delimited import column_key, read_text_table
+from ablation_hooks.data.registry import get_task
+from ablation_hooks.errors import UserError, first_line
 from ablation_hooks.runs.run import GROUPINGS
-from ablation_hooks.tasks.delimited import column_key, read_text_table
-from ablation_hooks.tasks.registry import get_task
 
 Groupings = dict[str, dict[str, str]]
 """Grouping, then language, to group. The first that divides the languages is the main one."""

@@ -12,7 +12,7 @@ from ablation_hooks.analysis.reading import Source, read_scores
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.scores import Scores
 from ablation_hooks.analysis.settings import FROM_LOGPROB, MARGINS, MEASURES, Settings
-from ablation_hooks.hooks.errors import UserError, unknown
+from ablation_hooks.errors import UserError, unknown
 
 
 class _Options(TypedDict, total=False):

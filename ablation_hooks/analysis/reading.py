@@ -16,11 +16,11 @@ from ablation_hooks.analysis.blocks import natural_order, read_block
 from ablation_hooks.analysis.files import parquet_pieces
 from ablation_hooks.analysis.scores import Block, Scores
 from ablation_hooks.analysis.settings import OVERALL
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import condition_order
+from ablation_hooks.data.delimited import column_key, read_text_table
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import condition_order
 from ablation_hooks.runs import audit
 from ablation_hooks.runs.run import GROUPINGS, OWN_GROUPING, Run, load_run
-from ablation_hooks.tasks.delimited import column_key, read_text_table
 
 Source: TypeAlias = Run | pd.DataFrame | str | PathLike[str]
 

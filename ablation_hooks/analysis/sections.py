@@ -6,7 +6,7 @@ from typing import ClassVar
 import pandas as pd
 
 from ablation_hooks.analysis.columns import COLUMNS
-from ablation_hooks.hooks.errors import unknown
+from ablation_hooks.errors import unknown
 
 
 class Absent(Exception):

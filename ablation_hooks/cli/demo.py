@@ -4,9 +4,9 @@ import argparse
 
 from rich.console import Console
 
+from ablation_hooks.bundled import shipped
 from ablation_hooks.cli import flags, process
 from ablation_hooks.cli.run import sweep_and_print
-from ablation_hooks.hooks.shipped import shipped
 
 REAL_XNLI = "accelerate launch ablate.py --grid single --limit 500 --out runs/xnli"
 

@@ -3,7 +3,7 @@
 import errno
 import sys
 
-from ablation_hooks.hooks.errors import first_line
+from ablation_hooks.errors import first_line
 
 _KEPT = "Finished work is kept"
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)

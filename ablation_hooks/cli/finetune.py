@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 from ablation_hooks.cli import flags, process
+from ablation_hooks.runs.training_record import Record
 from ablation_hooks.training.recipe import Recipe
-from ablation_hooks.training.record import Record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from ablation_hooks.engine.options import Options, flag
+from ablation_hooks.options import Options, flag
 
 
 def add(parser: argparse.ArgumentParser, kind: type[Options]) -> None:

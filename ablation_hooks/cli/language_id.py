@@ -8,8 +8,8 @@ from rich.console import Console
 
 from ablation_hooks.cli import flags, process
 from ablation_hooks.cli.present import present
-from ablation_hooks.engine.options import flag
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.options import flag
 from ablation_hooks.studies.language_id.settings import Settings
 
 # What may differ from a finished study when only a typed sentence is pushed, and its name in `push_language`.

@@ -16,11 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace, console: Console) -> None:
-    from ablation_hooks.hooks.architectures import ARCHITECTURES
-    from ablation_hooks.hooks.errors import UserError
+    from ablation_hooks.bundled import bundled_models
+    from ablation_hooks.data.registry import get_task, task_files
+    from ablation_hooks.errors import UserError
     from ablation_hooks.hooks.registry import catalogue
-    from ablation_hooks.hooks.shipped import bundled_models
-    from ablation_hooks.tasks.registry import get_task, task_files
+    from ablation_hooks.modeling.architectures import ARCHITECTURES
 
     hooks, described = catalogue(arguments.plugins), []
     for name in sorted(hooks.claims):

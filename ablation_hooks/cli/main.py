@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ablation_hooks.cli import process
 from ablation_hooks.cli.faults import advice_for
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 
 # Each is a module of this folder, with `add_arguments(parser)` and `main(arguments, console)`.
 COMMANDS = {

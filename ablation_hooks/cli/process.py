@@ -7,7 +7,7 @@ import threading
 import time
 import warnings
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MAINS_LEAD_SECONDS = 10
@@ -22,8 +22,8 @@ def set_up(threads: int | None) -> None:
 
     import torch
 
-    from ablation_hooks.engine.devices import limit_kernel_caches
-    from ablation_hooks.engine.quiet import silence_loading
+    from ablation_hooks.modeling.quiet import silence_loading
+    from ablation_hooks.runtime.devices import limit_kernel_caches
 
     # Unless told otherwise, the launchers give each process one thread, however many cores lie idle.
     if threads is None and launched and os.environ.get("OMP_NUM_THREADS", "1") == "1":

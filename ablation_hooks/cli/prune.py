@@ -23,7 +23,7 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
     options = flags.given(arguments, PruneSettings)
     PruneSettings.of(options)  # Refuses a wrong option before the slow imports.
     process.set_up(arguments.threads)
-    from ablation_hooks.engine.loading import PRUNED_FILE, PRUNED_FOLDER
+    from ablation_hooks.modeling.loading import PRUNED_FILE, PRUNED_FOLDER
     from ablation_hooks.pruning.driver import prune
     from ablation_hooks.report.pruning.contents import document, numbers
     from ablation_hooks.report.render.terminal import print_line

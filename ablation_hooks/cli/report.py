@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ablation_hooks.analysis.settings import MARGINS, MEASURES
 from ablation_hooks.cli.present import present
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from ablation_hooks.cli import flags, process
 from ablation_hooks.cli.present import present
-from ablation_hooks.engine.options import Options, flag
+from ablation_hooks.options import Options, flag
 from ablation_hooks.studies.translation.options import DepthOptions, ProbeOptions
 
 _STUDIES = {

@@ -13,31 +13,31 @@ import torch
 from rich.console import Console
 from torch import nn
 
-from ablation_hooks.engine.classifier import Classifier
-from ablation_hooks.engine.devices import (
-    fast_precision,
-    own_arithmetic,
-    unit_size,
-)
 from ablation_hooks.engine.folder import default_folder, model_by_default, opened, wanted_manifest
 from ablation_hooks.engine.plan import Job, Plan, planned_conditions, shuffled
-from ablation_hooks.engine.processes import Processes
-from ablation_hooks.engine.progress import console_for, metering, say
-from ablation_hooks.engine.quiet import silence_loading
 from ablation_hooks.engine.references import References
 from ablation_hooks.engine.settings import TRANSLATION, Settings
 from ablation_hooks.engine.subject import Scorer, Subject
 from ablation_hooks.engine.translation.subject import Translation
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import BASELINE
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import BASELINE
 from ablation_hooks.hooks.registry import Hook, catalogue
-from ablation_hooks.hooks.sites import evaluating, layout_of, unwrapped
+from ablation_hooks.modeling.quiet import silence_loading
+from ablation_hooks.modeling.sites import evaluating, layout_of, unwrapped
 from ablation_hooks.runs.counts import truncation
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.lock import locked
 from ablation_hooks.runs.manifest import Manifest, write_manifest
 from ablation_hooks.runs.run import Run, load_run
 from ablation_hooks.runs.units import unit_path, write_unit
+from ablation_hooks.runtime.devices import (
+    fast_precision,
+    full_precision,
+    unit_size,
+)
+from ablation_hooks.runtime.processes import Processes
+from ablation_hooks.runtime.progress import console_for, metering, say
+from ablation_hooks.tasks.classification import Classifier
 
 
 def sweep(
@@ -62,7 +62,7 @@ def sweep(
     console = console_for(progress)
     for problem in hooks.broken if processes.is_main else ():
         warnings.warn(f"A plugin that this run does not use is broken: {problem}", stacklevel=2)
-    with own_arithmetic(processes.device):
+    with full_precision(processes.device):
         with silence_loading():
             subject = _kind_of_subject(settings)(model, tokenizer, settings, processes.device)
         with evaluating(subject.model), hook.running():
@@ -96,13 +96,13 @@ class _Sweep:
         with ExitStack() as stack:
             if processes.is_main:
                 stack.enter_context(locked(self._folder))
-            manifest, has_results = processes.from_main("manifest", self._open)
+            manifest, has_results = processes.broadcast("manifest", self._open)
             items = {
                 language: shuffled(sample.clusters, self._settings.seed)[: self._settings.limit]
                 for language, sample in self._subject.samples.items()
             }
             plan = Plan(self._folder, items, self._conditions, manifest["unit_size"], self._settings.mode == "exact")
-            jobs = [Job(*job) for job in processes.from_main("jobs", lambda: list(plan.jobs()))]
+            jobs = [Job(*job) for job in processes.broadcast("jobs", lambda: list(plan.jobs()))]
             self._announce(plan, jobs)
             if jobs:
                 self._prepare(list(dict.fromkeys(job.language for job in jobs)))
@@ -110,7 +110,7 @@ class _Sweep:
             if processes.is_main:
                 summary = load_run(self._folder).summary().to_csv(index=False)
                 write_atomically(self._folder / "summary.csv", summary.encode())
-            processes.part()
+            processes.finish()
         return load_run(self._folder)
 
     def _open(self) -> tuple[Manifest, bool]:
@@ -151,7 +151,7 @@ class _Sweep:
         for index in self._processes.share("preparing", len(languages)):
             say(self._console, f"Preparing the hook {self._settings.hook!r} for {languages[index]}.")
             self._references.prepared(languages[index], torch.device("cpu"))
-        self._processes.meet("prepared")
+        self._processes.barrier("prepared")
 
     def _scorer(self, manifest: Manifest, has_results: bool, language: str) -> Scorer:
         precision, used = self._settings.dtype, manifest["precision"].split("+") if has_results else []
@@ -175,7 +175,7 @@ class _Sweep:
                 self._compute(plan, jobs[index], scorer)
                 processes.add(f"examples/{processes.rank}", jobs[index].examples)
                 meter.show(processes.add("rows", jobs[index].rows))
-            processes.meet("computed", lambda: meter.show(processes.add("rows", 0)))
+            processes.barrier("computed", lambda: meter.show(processes.add("rows", 0)))
             meter.show(processes.add("rows", 0))
         if processes.count > 1:
             shares = (str(processes.add(f"examples/{rank}", 0)) for rank in range(processes.count))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ablation_hooks.digests import seed_of
+from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.calling import Prepared, Site, example_seed, replacement, seeded, with_heads_replaced
-from ablation_hooks.hooks.digests import seed_of
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import Layer, Layout
+from ablation_hooks.hooks.conditions import Layer, Layout
 from ablation_hooks.hooks.registry import Hook, failure
 
 

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from ablation_hooks.digests import digest
 from ablation_hooks.engine import default_model, references
 from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
 from ablation_hooks.engine.subject import Subject
-from ablation_hooks.hooks.digests import digest
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import Condition, Layout
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import Condition, Layout
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.runs.files import PARTIAL
 from ablation_hooks.runs.identity import library_versions

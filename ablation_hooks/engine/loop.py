@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ablation_hooks.engine.examples import Example, Intervention
-from ablation_hooks.hooks.errors import first_line
-from ablation_hooks.hooks.heads import Condition, Layer
-from ablation_hooks.hooks.sites import editing, unwrapped
+from ablation_hooks.errors import first_line
+from ablation_hooks.hooks.conditions import Condition, Layer
+from ablation_hooks.modeling.sites import editing, unwrapped
 
 
 @torch.no_grad()

@@ -10,16 +10,16 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from ablation_hooks.engine import screen
-from ablation_hooks.engine.devices import token_budget
 from ablation_hooks.engine.examples import Example, Intervention
-from ablation_hooks.engine.fork import Fork, Row
+from ablation_hooks.engine.fused import screen
+from ablation_hooks.engine.fused.fork import Fork, Row
+from ablation_hooks.engine.fused.trace import Trace
 from ablation_hooks.engine.loop import looped_logits, warn_of_loop
 from ablation_hooks.engine.outputs import Outputs
-from ablation_hooks.engine.trace import Trace
-from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import Condition, parse_term
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import Condition, parse_term
+from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.runtime.devices import token_budget
 
 Wanted = Sequence[Sequence[Condition]]
 """Each example's conditions."""

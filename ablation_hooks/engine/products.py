@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ablation_hooks.engine.devices import token_budget
 from ablation_hooks.engine.packing import Shapes, joined, unpack
+from ablation_hooks.runtime.devices import token_budget
 
 _TINY = 1e-30
 _CACHED_NUMBERS = 2**18

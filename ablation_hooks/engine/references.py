@@ -11,7 +11,7 @@ from ablation_hooks.engine.examples import Intervention, blaming
 from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.engine.subject import Subject
 from ablation_hooks.hooks.calling import Prepared, prepare_hook
-from ablation_hooks.hooks.heads import Layout
+from ablation_hooks.hooks.conditions import Layout
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.runs.files import write_atomically
 

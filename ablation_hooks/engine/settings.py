@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any
 
-from ablation_hooks.engine.options import DTYPES, LONGEST, Options, flag, names, option
-from ablation_hooks.engine.translation.directions import directions
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import GRIDS
-from ablation_hooks.tasks.layouts import default_split
-from ablation_hooks.tasks.registry import get_task, is_task
+from ablation_hooks.data.directions import directions
+from ablation_hooks.data.layouts import default_split
+from ablation_hooks.data.registry import get_task, is_task
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import GRIDS
+from ablation_hooks.options import DTYPES, LONGEST, Options, flag, names, option
 
 DEFAULT_MODEL = "mbert-xnli-all"
 MODES = ("exact", "screened")

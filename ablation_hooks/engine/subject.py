@@ -9,7 +9,7 @@ import pandas as pd
 from torch import Tensor, nn
 
 from ablation_hooks.engine.examples import Intervention
-from ablation_hooks.hooks.heads import Condition
+from ablation_hooks.hooks.conditions import Condition
 
 
 @dataclass(frozen=True)

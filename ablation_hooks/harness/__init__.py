@@ -3,8 +3,8 @@
 Public: those two names, and `TASKS`, the folder to give the harness as `include_path`.
 """
 
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.shipped import shipped
+from ablation_hooks.bundled import shipped
+from ablation_hooks.errors import UserError
 
 try:
     # The harness lists its own models only while its registry is empty, so they go in first.

@@ -9,12 +9,12 @@ from typing import Any
 
 from torch import nn
 
+from ablation_hooks.digests import digest
+from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.ablation import ablate
-from ablation_hooks.hooks.digests import digest
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import BASELINE, Condition, parse_term, resolve_condition
+from ablation_hooks.hooks.conditions import BASELINE, Condition, parse_term, resolve_condition
 from ablation_hooks.hooks.registry import Hook, catalogue
-from ablation_hooks.hooks.sites import layout_of
+from ablation_hooks.modeling.sites import layout_of
 
 
 def chosen_hook(name: str, plugins: str | None) -> Hook:

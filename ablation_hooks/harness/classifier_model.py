@@ -11,16 +11,16 @@ from torch import Tensor
 from tqdm import tqdm
 from transformers import AutoTokenizer
 
-from ablation_hooks.engine import labels
-from ablation_hooks.engine.classifier_loading import classifier_of
-from ablation_hooks.engine.devices import default_device
-from ablation_hooks.engine.loading import usable_length
-from ablation_hooks.engine.options import whole
 from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
+from ablation_hooks.errors import UserError, unknown
 from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
 from ablation_hooks.harness.classifier_task import MARK, TASK
-from ablation_hooks.hooks.errors import UserError, unknown
-from ablation_hooks.hooks.sites import evaluating
+from ablation_hooks.modeling import labels
+from ablation_hooks.modeling.classifiers import classifier_of
+from ablation_hooks.modeling.loading import usable_length
+from ablation_hooks.modeling.sites import evaluating
+from ablation_hooks.options import whole
+from ablation_hooks.runtime.devices import default_device
 
 _ARGUMENTS = ("pretrained", "tokenizer", "heads", "hook", "plugins", "label_order", "max_length")
 _AUTO_BATCH = 16
@@ -87,7 +87,7 @@ class AblatedClassifier(LM):
         logits = self._logits([documents[prompt] for prompt in prompts])
         if not labels.checkpoint_order(self._model.config, TASK):
             gold = [TASK.labels[documents[prompt][TASK.label]] for prompt in prompts]
-            if doubt := labels.order_doubt(logits.argmax(dim=1).numpy(), gold, self._order):
+            if doubt := labels.order_warning(logits.argmax(dim=1).numpy(), gold, self._order):
                 warnings.warn(_reworded(doubt), stacklevel=2)
         ordered = logits.double().log_softmax(dim=1)[:, [self._order.index(label) for label in TASK.labels]]
         logprobs = dict(zip(prompts, ordered.tolist(), strict=True))

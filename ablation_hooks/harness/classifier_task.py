@@ -7,10 +7,10 @@ import datasets
 import numpy as np
 from lm_eval.api.task import ConfigurableTask
 
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.tasks.registry import get_task
-from ablation_hooks.tasks.sources import locate
-from ablation_hooks.tasks.splits import read_split
+from ablation_hooks.data.registry import get_task
+from ablation_hooks.data.sources import locate
+from ablation_hooks.data.splits import read_split
+from ablation_hooks.errors import UserError
 
 TASK = get_task("xnli")
 MARK = "classifier_task"

@@ -9,8 +9,8 @@ from typing import Any
 import lm_eval.tasks
 from lm_eval.__main__ import cli_evaluate
 
+from ablation_hooks.errors import UserError, first_line
 from ablation_hooks.harness import TASKS
-from ablation_hooks.hooks.errors import UserError, first_line
 
 # The harness raises a bare ValueError for these mistakes.
 _CURES = {

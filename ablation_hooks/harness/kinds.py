@@ -4,8 +4,8 @@ from typing import Any
 
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.architectures import architecture_of
 
 
 def refuse_encoder(config: Any, cure: str) -> None:

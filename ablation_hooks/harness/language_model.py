@@ -6,10 +6,10 @@ from typing import Any
 from lm_eval.models.huggingface import HFLM
 from torch import Tensor
 
+from ablation_hooks.digests import digest, tensor_digest
+from ablation_hooks.errors import UserError, first_line
 from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
 from ablation_hooks.harness.kinds import refuse_encoder
-from ablation_hooks.hooks.digests import digest, tensor_digest
-from ablation_hooks.hooks.errors import UserError, first_line
 
 
 class AblatedLM(HFLM):

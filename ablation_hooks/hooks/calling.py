@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ablation_hooks.hooks.digests import seed_of, tensor_digest
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import Layer
+from ablation_hooks.digests import seed_of, tensor_digest
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import Layer
 from ablation_hooks.hooks.registry import Hook
-from ablation_hooks.hooks.sites import Inputs, editing, evaluating, layout_of, unwrapped, watching_inputs
+from ablation_hooks.modeling.sites import Inputs, editing, evaluating, layout_of, unwrapped, watching_inputs
 
 Prepared = Mapping[Layer, Mapping[str, Tensor]]
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
-from ablation_hooks.hooks.digests import digest, function_digest, source_digest
-from ablation_hooks.hooks.errors import UserError, first_line, unknown
-from ablation_hooks.hooks.shipped import shipped
+from ablation_hooks.bundled import shipped
+from ablation_hooks.digests import digest, function_digest, source_digest
+from ablation_hooks.errors import UserError, first_line, unknown
 
 ENTRY_POINTS = "ablation_hooks.plugins"
 

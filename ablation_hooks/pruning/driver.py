@@ -11,19 +11,16 @@ import pandas as pd
 from rich.console import Console
 from torch import nn
 
+from ablation_hooks.data.registry import TaskConfig, get_task
 from ablation_hooks.engine import default_model
-from ablation_hooks.engine.classifier_loading import classifier_of
-from ablation_hooks.engine.devices import described, fast_precision, own_arithmetic
-from ablation_hooks.engine.labels import label_order
-from ablation_hooks.engine.loading import PRUNED_FOLDER, Loaded
-from ablation_hooks.engine.modeling_pruned import CLASSES
-from ablation_hooks.engine.processes import Processes
-from ablation_hooks.engine.progress import console_for, say
-from ablation_hooks.engine.quiet import silence_loading
-from ablation_hooks.engine.work import working_in
-from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.sites import evaluating, layout_of
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.classifiers import classifier_of
+from ablation_hooks.modeling.labels import label_order
+from ablation_hooks.modeling.loading import PRUNED_FOLDER, Loaded
+from ablation_hooks.modeling.modeling_pruned import CLASSES
+from ablation_hooks.modeling.quiet import silence_loading
+from ablation_hooks.modeling.sites import evaluating, layout_of
 from ablation_hooks.pruning import accuracies
 from ablation_hooks.pruning.agreement import agreement_table, score_table
 from ablation_hooks.pruning.export import check_against, export, without_heads
@@ -36,9 +33,12 @@ from ablation_hooks.pruning.scoring import Scoring
 from ablation_hooks.pruning.settings import PruneSettings
 from ablation_hooks.pruning.speed import speed_rows
 from ablation_hooks.pruning.study import Study, first, run_study
+from ablation_hooks.runs import training_record as training
 from ablation_hooks.runs.store import FILE_NAME
-from ablation_hooks.tasks.registry import Task, get_task
-from ablation_hooks.training import record as training
+from ablation_hooks.runtime.devices import described, fast_precision, full_precision
+from ablation_hooks.runtime.processes import Processes
+from ablation_hooks.runtime.progress import console_for, say
+from ablation_hooks.runtime.work import working_in
 
 _CHECKED_EXAMPLES = 3
 
@@ -64,7 +64,7 @@ def prune(
         model = default_model.default_of_pruning(folder, settings.run)
     processes = Processes()
     console = console_for(progress)
-    with own_arithmetic(processes.device), silence_loading():
+    with full_precision(processes.device), silence_loading():
         splits = read_splits(settings, task)
         loaded = classifier_of(model, tokenizer, len(task.labels), processes.device)
         _refuse_unfit(loaded)
@@ -73,7 +73,7 @@ def prune(
 
 
 def _prune(
-    settings: PruneSettings, task: Task, splits: Splits, loaded: Loaded, processes: Processes, console: Console
+    settings: PruneSettings, task: TaskConfig, splits: Splits, loaded: Loaded, processes: Processes, console: Console
 ) -> Pruning:
     model, folder = loaded.model, Path(settings.out)
     labels = label_order(model.config, task, settings.label_order)
@@ -109,9 +109,9 @@ def _prune(
             export(folder, loaded, pruned, _record(loaded, task, labels, samples, scoring), origin, check)
             return speed_rows(model, pruned, loaded.tokenizer, tried, settings.timings)
 
-        speed = pd.DataFrame(processes.from_main("speed", save_and_time))
+        speed = pd.DataFrame(processes.broadcast("speed", save_and_time))
         # Under `--dtype auto`, another machine may have computed some of the kept work.
-        used = processes.from_main("precisions", lambda: work.store.manifest.get("precisions", [passes.precision]))
+        used = processes.broadcast("precisions", lambda: work.store.manifest.get("precisions", [passes.precision]))
     doubts = _doubts(settings, loaded, study)
     for doubt in doubts if processes.is_main and console.quiet else ():
         warnings.warn(doubt, stacklevel=3)
@@ -144,7 +144,7 @@ def _refuse_unfit(loaded: Loaded) -> None:
         raise UserError(f"{loaded.name} has no heads left. Give --model one that has.")
 
 
-def _record(loaded: Loaded, task: Task, labels: list[str], samples: Samples, scoring: Scoring) -> training.Record:
+def _record(loaded: Loaded, task: TaskConfig, labels: list[str], samples: Samples, scoring: Scoring) -> training.Record:
     """The model's own record, in which the examples that chose its heads now count as having picked it."""
     earlier = loaded.training if loaded.training and loaded.training["task"] == task.task else {}
     picked, validated_on = set(earlier.get("premises", {}).get("validated", ())), earlier.get("validated_on", {})

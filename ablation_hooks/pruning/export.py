@@ -14,17 +14,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ablation_hooks.engine.classifier_loading import load_checkpoint
 from ablation_hooks.engine.examples import Example
-from ablation_hooks.engine.loading import PRUNED_FILE, PRUNED_FOLDER, PRUNED_FORMAT, Loaded, load
-from ablation_hooks.engine.modeling_pruned import CLASSES
-from ablation_hooks.engine.quiet import silence_loading
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import Layer
-from ablation_hooks.hooks.sites import removed_heads
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import Layer
+from ablation_hooks.modeling.classifiers import load_checkpoint
+from ablation_hooks.modeling.loading import PRUNED_FILE, PRUNED_FOLDER, PRUNED_FORMAT, Loaded, load
+from ablation_hooks.modeling.modeling_pruned import CLASSES
+from ablation_hooks.modeling.quiet import silence_loading
+from ablation_hooks.modeling.sites import removed_heads
 from ablation_hooks.pruning.passes import TOLERANCE
 from ablation_hooks.runs.files import replacing, write_json
-from ablation_hooks.training.record import Record, write_record
+from ablation_hooks.runs.training_record import Record, write_record
 
 
 def load_pruned(path: str | PathLike[str]) -> Any:

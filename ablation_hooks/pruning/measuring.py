@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ablation_hooks.engine.work import Piece, Work
 from ablation_hooks.pruning.passes import PrunedPasses, Removed
 from ablation_hooks.pruning.samples import Items
 from ablation_hooks.runs.store import Arrays
+from ablation_hooks.runtime.work import Piece, Work
 
 # Under a minute on two cores. Not by device, so that a folder can move between machines.
 _PASSES_IN_A_PIECE = 2400

@@ -10,20 +10,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ablation_hooks.engine.block import Block, Multiply
-from ablation_hooks.engine.devices import token_budget, unit_size
 from ablation_hooks.engine.examples import Example, Intervention
-from ablation_hooks.engine.fork import Fork, Row, batches
+from ablation_hooks.engine.fused.block import Block, Multiply
+from ablation_hooks.engine.fused.fork import Fork, Row, batches
 from ablation_hooks.engine.loop import looped_logits
 from ablation_hooks.engine.packing import first_positions
 from ablation_hooks.engine.passes import ForkPasses
 from ablation_hooks.engine.products import Product
 from ablation_hooks.engine.workers import side_by_side
-from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import Condition, Layout, resolve_condition
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import Condition, Layout, resolve_condition
 from ablation_hooks.hooks.registry import Hook
-from ablation_hooks.hooks.sites import layout_of
+from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.sites import layout_of
+from ablation_hooks.runtime.devices import token_budget, unit_size
 
 Removed = tuple[int, ...]
 """Sorted places in the list of a model's heads."""

@@ -8,17 +8,17 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from ablation_hooks.data.registry import TaskConfig
+from ablation_hooks.data.sources import Source, chosen_from
+from ablation_hooks.data.splits import Split, data_notes, data_warnings, read_split
+from ablation_hooks.data.tokens import count_tokens
+from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Example
-from ablation_hooks.engine.loading import Loaded, usable_length
 from ablation_hooks.engine.plan import shuffled
-from ablation_hooks.engine.tokens import count_tokens
-from ablation_hooks.hooks.digests import digest
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.loading import Loaded, usable_length
 from ablation_hooks.pruning.settings import NONE, PruneSettings
-from ablation_hooks.runs.counts import Counts, token_doubts, truncation
-from ablation_hooks.tasks.registry import Task
-from ablation_hooks.tasks.sources import Source, chosen_from
-from ablation_hooks.tasks.splits import Split, data_doubts, data_notes, read_split
+from ablation_hooks.runs.counts import Counts, token_warnings, truncation
 
 VALIDATION, TEST = "validation", "test"
 
@@ -71,7 +71,7 @@ class Samples:
     """What the user should know of the data."""
 
 
-def read_splits(settings: PruneSettings, task: Task) -> Splits:
+def read_splits(settings: PruneSettings, task: TaskConfig) -> Splits:
     def read(split: str, languages: Sequence[str]) -> dict[str, Split]:
         # Not by the task's own splits: a user's copy of SST-2 may have the test split that the hub's lacks.
         sources = chosen_from(Source(task, settings.data, split, languages), languages)
@@ -94,7 +94,9 @@ def read_splits(settings: PruneSettings, task: Task) -> Splits:
     return Splits(test, validation, choosing, list(comparing))
 
 
-def draw_samples(settings: PruneSettings, task: Task, splits: Splits, loaded: Loaded, order: Sequence[str]) -> Samples:
+def draw_samples(
+    settings: PruneSettings, task: TaskConfig, splits: Splits, loaded: Loaded, order: Sequence[str]
+) -> Samples:
     """`order` has the task's labels as the model's outputs have them."""
     length = usable_length(loaded.model, settings.max_length)
     outputs = np.array([order.index(label) for label in task.labels])
@@ -137,8 +139,8 @@ def draw_samples(settings: PruneSettings, task: Task, splits: Splits, loaded: Lo
 
 def _doubts(splits: Splits, counts: Counts) -> Iterator[str]:
     for own in (splits.test, splits.validation):
-        yield from [*data_notes(own.values()), *data_doubts(own)]
-    yield from token_doubts(counts)
+        yield from [*data_notes(own.values()), *data_warnings(own)]
+    yield from token_warnings(counts)
     if any(own["truncated"] for own in counts.values()):
         yield f"In the test split, {truncation(counts)}"
     for code in (code for code in splits.test if code in splits.validation):

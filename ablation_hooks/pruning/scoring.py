@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ablation_hooks.hooks.digests import seed_of
+from ablation_hooks.digests import seed_of
 from ablation_hooks.pruning import estimates
 from ablation_hooks.pruning.estimates import Losses, Scores, measured
 from ablation_hooks.pruning.measuring import Job, Measurer

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 
-from ablation_hooks.engine.options import DTYPES, Options, flag, option, switch
-from ablation_hooks.hooks.errors import UserError, unknown
+from ablation_hooks.errors import UserError, unknown
+from ablation_hooks.options import DTYPES, Options, flag, option, switch
 
 METHODS = ("gradient", "ablation", "shapley", "random")
 MEASURES = ("probability", "logprob", "accuracy")

@@ -17,7 +17,7 @@ def truncation(counts: Counts) -> str:
     return f"{sum(cut.values()):,} of {total:,} examples are truncated to the maximum length{where}."
 
 
-def token_doubts(counts: Counts) -> list[str]:
+def token_warnings(counts: Counts) -> list[str]:
     """A sentence for each language whose texts hardly reach the model."""
     doubts = []
     for code, own in counts.items():

@@ -10,7 +10,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from ablation_hooks.hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, first_line
 
 PARTIAL = ".partial"
 _CURE = "Finished work is kept; mend that and run the same command again."

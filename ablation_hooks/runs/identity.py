@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 
 _LIBRARIES = ("ablation-hooks", "torch", "transformers", "peft", "datasets", "accelerate")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 
 # A killed command's other processes need a moment to notice.
 _LOCK_SECONDS = 5

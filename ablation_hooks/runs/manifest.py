@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 from ablation_hooks.runs.files import read_versioned, write_json
 from ablation_hooks.runs.identity import refuse_differences
 

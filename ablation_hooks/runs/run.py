@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.hooks.errors import UserError, unknown
-from ablation_hooks.hooks.heads import condition_order
+from ablation_hooks.errors import UserError, unknown
+from ablation_hooks.hooks.conditions import condition_order
 from ablation_hooks.runs import audit, summary
 from ablation_hooks.runs.manifest import Manifest, read_manifest
 from ablation_hooks.runs.units import read_units, unit_paths

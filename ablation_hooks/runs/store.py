@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 from ablation_hooks.runs.files import PARTIAL, read_versioned, write_atomically, write_json
 from ablation_hooks.runs.identity import refuse_differences
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from ablation_hooks.hooks.heads import BASELINE, condition_order
+from ablation_hooks.hooks.conditions import BASELINE, condition_order
 
 OVERALL = "all"
 COLUMNS = [

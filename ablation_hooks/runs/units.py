@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ablation_hooks.hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, first_line
 from ablation_hooks.runs.files import write_atomically
 
 _NAME = pa.dictionary(pa.int32(), pa.string())

@@ -7,9 +7,9 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModelForMaskedLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from ablation_hooks.engine.loading import Loaded, load, usable_length
-from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.loading import Loaded, load, usable_length
 
 # The modules that lead from the last hidden state to the vocabulary, in order.
 _HEADS = {

@@ -1,1 +1,1 @@
-"""Task definitions (YAML) and their examples."""
+"""What goes into a model and what is measured: the `Task` interface, and a file for each kind of task."""

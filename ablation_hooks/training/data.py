@@ -9,14 +9,14 @@ from typing import Any
 import datasets
 import numpy as np
 
+from ablation_hooks.data.layouts import split_of
+from ablation_hooks.data.registry import TaskConfig
+from ablation_hooks.data.sources import Source, chosen_from
+from ablation_hooks.data.splits import Split, are_parallel, data_notes, read_split
+from ablation_hooks.data.tokens import count_tokens
 from ablation_hooks.engine.plan import shuffled
-from ablation_hooks.engine.tokens import count_tokens
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.runs.counts import token_doubts, truncation
-from ablation_hooks.tasks.layouts import split_of
-from ablation_hooks.tasks.registry import Task
-from ablation_hooks.tasks.sources import Source, chosen_from
-from ablation_hooks.tasks.splits import Split, are_parallel, data_notes, read_split
+from ablation_hooks.errors import UserError
+from ablation_hooks.runs.counts import token_warnings, truncation
 from ablation_hooks.training.recipe import ALL, Recipe
 
 TRAIN, VALIDATION = "train", "validation"
@@ -33,7 +33,7 @@ class Part:
     items: np.ndarray
 
 
-def parts(task: Task, recipe: Recipe) -> tuple[list[Part], list[Part]]:
+def parts(task: TaskConfig, recipe: Recipe) -> tuple[list[Part], list[Part]]:
     """To train on, and to validate on.
 
     A language without a train split trains on two thirds of the validation premises. Every language then validates on
@@ -90,7 +90,7 @@ def review(training: Sequence[Part], validation: Sequence[Part], tokenizer: Any,
         part.language: count_tokens(tokenizer, part.split, sorted(part.items.tolist()), max_length) for part in training
     }
     doubts = [doubt for part in [*training, *validation] for doubt in part.split.doubts]
-    for doubt in dict.fromkeys([*doubts, *token_doubts(counts)]):
+    for doubt in dict.fromkeys([*doubts, *token_warnings(counts)]):
         warnings.warn(doubt, stacklevel=2)
     notes = [*data_notes(part.split for part in [*training, *validation]), truncation(counts)]
     if held_out := sum(len(part.items) for part in validation if part.name == TRAIN):
@@ -100,11 +100,11 @@ def review(training: Sequence[Part], validation: Sequence[Part], tokenizer: Any,
     return notes
 
 
-def _codes(task: Task, languages: Sequence[str]) -> list[str]:
+def _codes(task: TaskConfig, languages: Sequence[str]) -> list[str]:
     return sorted({task.canonical_language(language) for language in languages})
 
 
-def _sources(task: Task, recipe: Recipe) -> dict[str, Source]:
+def _sources(task: TaskConfig, recipe: Recipe) -> dict[str, Source]:
     """Those of the two splits that the data has. Rows that belong to no split are for training."""
     path = Path(recipe.data or task.data).expanduser()
     named = split_of(task, path) if path.is_file() else None

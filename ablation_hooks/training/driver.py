@@ -13,20 +13,20 @@ from rich.console import Console
 from torch import nn
 from transformers import set_seed
 
-from ablation_hooks.engine.loading import usable_length
-from ablation_hooks.engine.options import flag
-from ablation_hooks.engine.processes import Processes
-from ablation_hooks.engine.progress import metering, say
-from ablation_hooks.engine.quiet import silence_loading
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.sites import unwrapped
+from ablation_hooks.data.registry import get_task
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.loading import usable_length
+from ablation_hooks.modeling.quiet import silence_loading
+from ablation_hooks.modeling.sites import unwrapped
+from ablation_hooks.options import flag
 from ablation_hooks.runs.identity import library_versions, refuse_differences
 from ablation_hooks.runs.lock import locked
-from ablation_hooks.tasks.registry import get_task
+from ablation_hooks.runs.training_record import FILE_NAME, FORMAT, Record, read_record, write_record
+from ablation_hooks.runtime.processes import Processes
+from ablation_hooks.runtime.progress import metering, say
 from ablation_hooks.training import data
 from ablation_hooks.training.model import Start, starting_point
 from ablation_hooks.training.recipe import Recipe
-from ablation_hooks.training.record import FILE_NAME, FORMAT, Record, read_record, write_record
 from ablation_hooks.training.trainer import TaskTrainer, Watching, checkpoint_path, last_whole_step
 
 CHECKPOINTS = "checkpoints"
@@ -50,7 +50,7 @@ def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
         wanted = _wanted(recipe, start, training, validation) | {"task": task.task}
         if processes.is_main:
             stack.enter_context(locked(folder))
-        record, step = processes.from_main("opened", lambda: _opened(folder, wanted))
+        record, step = processes.broadcast("opened", lambda: _opened(folder, wanted))
         if record["finished"]:
             say(console, f"{folder} is trained already.")
         else:
@@ -67,10 +67,10 @@ def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
             _train(trainer, folder, step, console)
             record |= {"precision": trainer.precision, "history": trainer.history(), "finished": True}
             record["best_step"] = trainer.state.best_global_step
-            processes.meet("trained")
+            processes.barrier("trained")
             if processes.is_main:
                 _keep_best(folder, start, record)
-        processes.part()
+        processes.finish()
     return record
 
 

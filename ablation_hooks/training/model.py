@@ -9,13 +9,13 @@ from peft import LoraConfig, get_peft_model
 from torch import nn
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
 
-from ablation_hooks.engine.classifier_loading import pretrained_classifier
-from ablation_hooks.engine.labels import checkpoint_order
-from ablation_hooks.engine.loading import Loaded, load
-from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.digests import digest, tensor_digest
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.tasks.registry import Task
+from ablation_hooks.data.registry import TaskConfig
+from ablation_hooks.digests import digest, tensor_digest
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.classifiers import pretrained_classifier
+from ablation_hooks.modeling.labels import checkpoint_order
+from ablation_hooks.modeling.loading import Loaded, load
 from ablation_hooks.training.recipe import Recipe
 
 
@@ -31,7 +31,7 @@ class Start:
     """Those of the task's validation split that earlier training or pruning used, as in a record."""
 
 
-def starting_point(recipe: Recipe, task: Task) -> Start:
+def starting_point(recipe: Recipe, task: TaskConfig) -> Start:
     new_weights: set[str] = set()
 
     def read(source: str, is_adapter: bool) -> Any:

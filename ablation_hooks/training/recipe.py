@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ablation_hooks.engine.options import DTYPES, Options, flag, names, option, switch
-from ablation_hooks.hooks.errors import UserError, unknown
+from ablation_hooks.errors import UserError, unknown
+from ablation_hooks.options import DTYPES, Options, flag, names, option, switch
 
 ALL = "all"
 _UNCASED, _CASED = "google-bert/bert-base-multilingual-uncased", "google-bert/bert-base-multilingual-cased"

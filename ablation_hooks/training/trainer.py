@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from transformers import DataCollatorWithPadding, PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from ablation_hooks.engine.devices import fast_precision
-from ablation_hooks.engine.processes import Processes
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.runtime.devices import fast_precision
+from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.training.model import Start
 from ablation_hooks.training.order import training_order
 from ablation_hooks.training.recipe import Recipe
@@ -139,7 +139,7 @@ class _Checkpointing(TrainerCallback):
         control.should_log |= control.should_evaluate
         if state.global_step % _STEPS_BETWEEN_LOOKS == 0:
             # All processes must save at the same step, so one clock decides.
-            control.should_save |= self._processes.from_main(
+            control.should_save |= self._processes.broadcast(
                 f"save/{state.global_step}", lambda: time.monotonic() - self._saved >= _SECONDS_BETWEEN_CHECKPOINTS
             )
 

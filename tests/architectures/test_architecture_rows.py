@@ -7,8 +7,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, T5EncoderModel
 
 from ablation_hooks import UserError, ablate, register_architecture, register_hook
-from ablation_hooks.hooks import architectures
-from ablation_hooks.hooks.sites import layout_of
+from ablation_hooks.modeling import architectures
+from ablation_hooks.modeling.sites import layout_of
 
 TEXTS = ["The old man walked his dog along the river.", "Der Zug kam."]
 TARGETS = ["Ja.", "Nein, der Zug kam nicht."]

@@ -12,8 +12,8 @@ import yaml
 from transformers import AutoModelForMaskedLM, BertTokenizer
 
 from ablation_hooks import sweep
+from ablation_hooks.data.registry import get_task
 from ablation_hooks.engine.settings import DEFAULT_MODEL
-from ablation_hooks.tasks.registry import get_task
 
 # The docs ablate L3H10 and L4H2.
 SHAPE = {"num_hidden_layers": 5, "num_attention_heads": 12}

@@ -13,7 +13,7 @@ from tiny import DEMO, ROOT, assert_same_rows
 
 import ablation_hooks
 from ablation_hooks.cli.main import COMMANDS, main
-from ablation_hooks.hooks.architectures import ARCHITECTURES
+from ablation_hooks.modeling.architectures import ARCHITECTURES
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Not ours, or run elsewhere: pip by .ci/install, and sbatch's script by test_launch.py.

@@ -13,9 +13,9 @@ from ablation_hooks.analysis.scores import grid_of
 from ablation_hooks.cli import flags
 from ablation_hooks.cli.main import _parser
 from ablation_hooks.engine.settings import Settings
-from ablation_hooks.hooks.heads import BASELINE
+from ablation_hooks.hooks.conditions import BASELINE
+from ablation_hooks.runs.training_record import FILE_NAME, read_record
 from ablation_hooks.training.recipe import Recipe
-from ablation_hooks.training.record import FILE_NAME, read_record
 
 STUDY = REPORTS / "xnli"
 ADAPTERS = ("../../models/mbert-xnli-english", "../../models/mbert-xnli-all", "models/english-again")

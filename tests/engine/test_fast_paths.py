@@ -13,13 +13,15 @@ from tiny import DEMO, HEADS, LAYERS, assert_same_rows, batch, classifier, logpr
 from torch.testing import assert_close
 
 from ablation_hooks import UserError, register_hook, sweep
-from ablation_hooks.engine import devices, driver, passes, products, screen
-from ablation_hooks.engine.classifier import Classifier
+from ablation_hooks.engine import driver, passes, products
 from ablation_hooks.engine.examples import Intervention
-from ablation_hooks.engine.fork import Fork, Row, batches
+from ablation_hooks.engine.fused import screen
+from ablation_hooks.engine.fused.fork import Fork, Row, batches
 from ablation_hooks.engine.products import Product
-from ablation_hooks.hooks.heads import Layer, resolve_condition
+from ablation_hooks.hooks.conditions import Layer, resolve_condition
 from ablation_hooks.runs.audit import Audit
+from ablation_hooks.runtime import devices
+from ablation_hooks.tasks.classification import Classifier
 
 pytestmark = pytest.mark.filterwarnings("error:The fast sweep", "error:.*so the run uses fp32")
 

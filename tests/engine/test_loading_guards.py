@@ -12,8 +12,8 @@ from tiny import classifier
 from transformers import AutoModelForSeq2SeqLM, BertForSequenceClassification
 
 from ablation_hooks import UserError
-from ablation_hooks.engine.classifier_loading import load_classifier
-from ablation_hooks.engine.loading import load
+from ablation_hooks.modeling.classifiers import load_classifier
+from ablation_hooks.modeling.loading import load
 
 CPU = torch.device("cpu")
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from rich.console import Console
 
-from ablation_hooks.engine import progress
+from ablation_hooks.runtime import progress
 
 
 def test_kept_work_counts_in_the_share_and_not_in_the_pace(monkeypatch):

@@ -8,8 +8,8 @@ import torch
 from tiny import DEMO, assert_same_rows, classifier, demo_rows, tokenizer, write_data
 
 from ablation_hooks import UserError, ablate, load_run, register_hook, sweep
-from ablation_hooks.engine.classifier import Classifier
 from ablation_hooks.runs.lock import locked
+from ablation_hooks.tasks.classification import Classifier
 
 
 def swept(out, model=None, **options):

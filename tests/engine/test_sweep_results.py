@@ -24,9 +24,9 @@ from tiny import (
 from torch.testing import assert_close
 
 from ablation_hooks import register_hook, sweep
-from ablation_hooks.engine import classifier as classifier_module
-from ablation_hooks.engine.fork import Fork
+from ablation_hooks.engine.fused.fork import Fork
 from ablation_hooks.engine.passes import LoopPasses
+from ablation_hooks.tasks import classification as classifier_module
 
 # A fall back to the plain loop would let every test here pass without the fork.
 pytestmark = pytest.mark.filterwarnings("error:The fast sweep")

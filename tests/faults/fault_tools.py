@@ -76,7 +76,7 @@ def heed_permissions():
 def greedy_from_the_third_unit():
     import torch
 
-    from ablation_hooks.engine.fork import Fork
+    from ablation_hooks.engine.fused.fork import Fork
 
     trace = Fork.trace
 
@@ -89,7 +89,7 @@ def greedy_from_the_third_unit():
 
 
 def impatient():
-    from ablation_hooks.engine import pulse
     from ablation_hooks.runs import lock
+    from ablation_hooks.runtime import heartbeat
 
-    lock._LOCK_SECONDS, pulse._BEAT_SECONDS, pulse._MISSED_BEATS = 0.1, 0.1, 30
+    lock._LOCK_SECONDS, heartbeat._BEAT_SECONDS, heartbeat._MISSED_BEATS = 0.1, 0.1, 30

@@ -3,7 +3,7 @@ import torch
 from tiny import DEMO, FAMILIES, assert_same_rows, classifier, logprobs, tokenizer
 
 from ablation_hooks import sweep
-from ablation_hooks.engine.fork import Fork
+from ablation_hooks.engine.fused.fork import Fork
 
 pytestmark = pytest.mark.filterwarnings("error:The fast sweep")
 

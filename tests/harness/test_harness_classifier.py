@@ -13,9 +13,9 @@ from transformers import AutoModelForSequenceClassification
 
 from ablation_hooks import UserError, sweep
 from ablation_hooks.cli.main import main
+from ablation_hooks.data.registry import get_task
 from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.harness import TASKS
-from ablation_hooks.tasks.registry import get_task
 
 HEADS = "L0H1+L1H2"
 COLUMNS = [f"logprob_{label}" for label in LABELS]

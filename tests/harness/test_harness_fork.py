@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokeni
 from ablation_hooks import UserError, register_architecture, register_hook
 from ablation_hooks.harness.sweep import passes, readout
 from ablation_hooks.harness.sweep.requests import Request, trees
-from ablation_hooks.hooks import architectures
+from ablation_hooks.modeling import architectures
 
 CONDITIONS = ["L0H1", "L0H2+L2H0", "L1H3", "L1H0+L1H1+L2H2", "L2H1"]
 STACKS = ["enc:L0H1", "enc:L1H0+cross:L1H1", "dec:L0H1", "cross:L0H0"]

@@ -13,8 +13,8 @@ from tiny import FAMILIES, HEADS, LAYERS, classifier, surgery_logits, tokenizer
 from torch.testing import assert_close
 
 from ablation_hooks import UserError, sweep
-from ablation_hooks.engine.block import Block
 from ablation_hooks.engine.examples import Example
+from ablation_hooks.engine.fused.block import Block
 from ablation_hooks.engine.products import Product
 from ablation_hooks.pruning import measuring, passes
 from ablation_hooks.pruning.estimates import shapley_scores

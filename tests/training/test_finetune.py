@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, GPT2
 
 from ablation_hooks import UserError, load_run, sweep
 from ablation_hooks.cli.main import main
-from ablation_hooks.tasks.registry import get_task
+from ablation_hooks.data.registry import get_task
 from ablation_hooks.training import data as training_data
 from ablation_hooks.training import trainer
 from ablation_hooks.training.order import training_order

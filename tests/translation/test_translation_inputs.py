@@ -9,8 +9,8 @@ from transformers import NllbTokenizer
 from translation_tools import CPU, random_model, toy_pairs, write_pairs
 
 from ablation_hooks import UserError
-from ablation_hooks.engine.translation.bitext import Bitext, read_bitext
-from ablation_hooks.engine.translation.directions import Direction, direction_of
+from ablation_hooks.data.bitext import Bitext, read_bitext
+from ablation_hooks.data.directions import Direction, direction_of
 from ablation_hooks.engine.translation.encoding import Encoding
 from ablation_hooks.studies.translation.batches import by_length, endless
 from ablation_hooks.studies.translation.options import DepthOptions, ProbeOptions

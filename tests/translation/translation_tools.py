@@ -4,7 +4,7 @@ import numpy as np
 import tiny_models
 import torch
 
-from ablation_hooks.engine.translation.bitext import Bitext
+from ablation_hooks.data.bitext import Bitext
 from ablation_hooks.engine.translation.encoding import Encoding
 
 FAMILIES = ["t5", "mt5", "bart", "marian", "m2m_100"]

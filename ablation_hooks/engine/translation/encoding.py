@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ablation_hooks.engine.translation.bitext import Bitext
-from ablation_hooks.engine.translation.directions import Direction
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.data.bitext import Bitext
+from ablation_hooks.data.directions import Direction
+from ablation_hooks.errors import UserError
 
 _PAIRS_AT_ONCE = 10_000
 _MANY_UNKNOWN = 0.05

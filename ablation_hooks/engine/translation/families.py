@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 
 
 @dataclass(frozen=True)

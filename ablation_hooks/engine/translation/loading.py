@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ablation_hooks.engine.loading import Loaded, adopt, load, read_generator
 from ablation_hooks.engine.translation.families import family_of
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.sites import unwrapped
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.loading import Loaded, adopt, load, read_generator
+from ablation_hooks.modeling.sites import unwrapped
 
 
 def translation_model(model: nn.Module | str | PathLike[str], tokenizer: Any, device: torch.device) -> Loaded:

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ablation_hooks.engine.devices import token_budget
 from ablation_hooks.engine.examples import Example, Intervention
 from ablation_hooks.engine.loop import ablating_rows, warn_of_loop
 from ablation_hooks.engine.passes import trial_conditions
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import Condition
-from ablation_hooks.hooks.sites import places_of
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import Condition
+from ablation_hooks.modeling.sites import places_of
+from ablation_hooks.runtime.devices import token_budget
 
 _TOLERANCE = 1e-3
 # A token's logits are many times the size of its states.

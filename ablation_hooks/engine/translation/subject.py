@@ -12,21 +12,21 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from ablation_hooks.bundled import bundled_models
+from ablation_hooks.data.bitext import Bitext, read_bitext
+from ablation_hooks.data.directions import Direction, direction_of, directions
+from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Example, Intervention
 from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.engine.products import fast_linears
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.engine.subject import Sample, Scorer
-from ablation_hooks.engine.translation.bitext import Bitext, read_bitext
-from ablation_hooks.engine.translation.directions import Direction, direction_of, directions
 from ablation_hooks.engine.translation.encoding import Encoding, accuracy_doubts
 from ablation_hooks.engine.translation.loading import translation_model
 from ablation_hooks.engine.translation.passes import Loop, Pair, checked_passes
-from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.digests import digest
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import Condition
-from ablation_hooks.hooks.shipped import bundled_models
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import Condition
+from ablation_hooks.modeling.architectures import architecture_of
 
 _UNNAMED = "source-target"
 _CHECKED_PAIRS = 16

@@ -22,8 +22,8 @@ from ablation_hooks.engine.products import Anchor, Product
 from ablation_hooks.harness.sweep.readout import Baseline, Readout
 from ablation_hooks.harness.sweep.requests import Tree
 from ablation_hooks.hooks.calling import with_heads_replaced
-from ablation_hooks.hooks.heads import Condition, Layer
-from ablation_hooks.hooks.sites import editing, places_of
+from ablation_hooks.hooks.conditions import Condition, Layer
+from ablation_hooks.modeling.sites import editing, places_of
 
 
 def start_of(condition: Condition) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ablation_hooks.tasks.registry import get_task
+from ablation_hooks.data.registry import get_task
 
 _XNLI = get_task("xnli")
 # Those of XCOPA, XStoryCloze, XWinograd and PAWS-X that XNLI lacks.

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ablation_hooks.engine.loading import Loaded, adopt, load, read_generator
+from ablation_hooks.errors import UserError
 from ablation_hooks.harness.kinds import refuse_encoder
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.sites import unwrapped
+from ablation_hooks.modeling.loading import Loaded, adopt, load, read_generator
+from ablation_hooks.modeling.sites import unwrapped
 
 _FOR_CLASSIFIERS = "To sweep a classifier, use --task xnli."
 

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ablation_hooks.engine.devices import token_budget
 from ablation_hooks.engine.examples import Example, Intervention
 from ablation_hooks.engine.loop import ablating_rows, warn_of_loop
 from ablation_hooks.engine.passes import trial_conditions
+from ablation_hooks.errors import UserError
 from ablation_hooks.harness.sweep.fork import Fork, Trace, start_of
 from ablation_hooks.harness.sweep.questions import Question
 from ablation_hooks.harness.sweep.requests import Request, Sharing, Tree, trees
-from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import Condition
+from ablation_hooks.hooks.conditions import Condition
+from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.runtime.devices import token_budget
 
 # In nats. bf16 errs by a small share of how far the tokens' scores have moved; docs/lm-eval.md has the figures.
 _CLOSE, _CLOSE_PER_DRIFT = 0.02, 0.02

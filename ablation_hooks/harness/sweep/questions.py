@@ -10,8 +10,8 @@ import numpy as np
 from lm_eval.api.task import ConfigurableTask
 from scipy.special import log_softmax, logsumexp
 
-from ablation_hooks.hooks.digests import function_digest
-from ablation_hooks.hooks.errors import UserError, unknown
+from ablation_hooks.digests import function_digest
+from ablation_hooks.errors import UserError, unknown
 
 # The harness's metrics that only ask which choice comes out best.
 _ACCURACIES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")

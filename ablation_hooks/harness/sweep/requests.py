@@ -10,9 +10,9 @@ import torch
 from lm_eval.models.huggingface import HFLM
 from torch import Tensor
 
+from ablation_hooks.errors import UserError
 from ablation_hooks.harness.sweep.selection import quietly
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.sites import evaluating
+from ablation_hooks.modeling.sites import evaluating
 
 Sharing = Literal["branches", "chains", "nothing"]
 """What requests may share a pass: any with a common start; one that begins another; or none."""

@@ -16,8 +16,8 @@ from lm_eval.tasks import TaskManager
 from lm_eval.tasks._index import Entry, Kind
 
 from ablation_hooks.engine.settings import Settings
+from ablation_hooks.errors import UserError, first_line, unknown
 from ablation_hooks.harness.sweep.languages import ALIASES, language_keys
-from ablation_hooks.hooks.errors import UserError, first_line, unknown
 
 _PLAIN_GROUP = {"group", "group_alias", "task", "aggregate_metric_list", "metadata"}
 _ALL = "the sweep's tasks"

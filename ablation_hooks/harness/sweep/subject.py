@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Example, Intervention
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.engine.subject import Sample, Scorer
@@ -21,9 +22,8 @@ from ablation_hooks.harness.sweep.passes import Passes, Posed, checked_passes
 from ablation_hooks.harness.sweep.questions import questions_of, scores_itself, scoring_digest, shared_metrics
 from ablation_hooks.harness.sweep.requests import Reader
 from ablation_hooks.harness.sweep.selection import as_the_harness, selected_tasks
-from ablation_hooks.hooks.architectures import architecture_of
-from ablation_hooks.hooks.digests import digest
-from ablation_hooks.hooks.heads import Condition
+from ablation_hooks.hooks.conditions import Condition
+from ablation_hooks.modeling.architectures import architecture_of
 
 
 class MultipleChoice:

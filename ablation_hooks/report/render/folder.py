@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 from ablation_hooks.report.document import Document, Table
 from ablation_hooks.report.render.data import to_csv, to_json
 from ablation_hooks.report.render.latex import to_latex

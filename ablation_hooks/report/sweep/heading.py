@@ -4,7 +4,7 @@ from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, OVERALL
 from ablation_hooks.report.wording import COUNT, counted, listed, rate
 from ablation_hooks.runs.audit import Audit
-from ablation_hooks.runs.counts import token_doubts, truncation
+from ablation_hooks.runs.counts import token_warnings, truncation
 
 
 def model_name(analysis: Analysis) -> str | None:
@@ -52,7 +52,7 @@ def doubts(analysis: Analysis) -> list[str]:
     """What the sweep told its user to doubt, such as the order of the labels."""
     manifest = analysis.manifest or {}
     # The warnings are the latest command's, and the counts are of every language.
-    return list(dict.fromkeys([*(manifest.get("warnings") or ()), *token_doubts(manifest.get("counts", {}))]))
+    return list(dict.fromkeys([*(manifest.get("warnings") or ()), *token_warnings(manifest.get("counts", {}))]))
 
 
 def warnings(analysis: Analysis) -> list[str]:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.data.delimited import Sentences, column_key, read_text_table
+from ablation_hooks.errors import UserError
 from ablation_hooks.studies.language_id.corpus import pair_folders
 from ablation_hooks.studies.language_id.dictionaries import Dictionaries, first_translations
 from ablation_hooks.studies.language_id.settings import WHERE
-from ablation_hooks.tasks.delimited import Sentences, column_key, read_text_table
 
 MASK = r"(?i:\[mask\]|<mask>)"
 # A file has a mask for each subword of the tokenizer that it was made with, which need not be ours.

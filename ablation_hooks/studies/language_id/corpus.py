@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 from ablation_hooks.studies.language_id.settings import WHERE
 from ablation_hooks.studies.language_id.word_lists import read_word_list
 

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.store import Arrays
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 from ablation_hooks.studies.language_id.described import read_described, write_described
 from ablation_hooks.studies.language_id.settings import ALPHA
 

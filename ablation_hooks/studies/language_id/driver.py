@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from ablation_hooks.engine.devices import float_precision, own_arithmetic
-from ablation_hooks.engine.processes import Processes
+from ablation_hooks.digests import digest, seed_of
 from ablation_hooks.engine.products import fast_linears
-from ablation_hooks.engine.progress import console_for
-from ablation_hooks.engine.quiet import silence_loading
-from ablation_hooks.engine.work import Piece, Work, working_in
-from ablation_hooks.hooks.digests import digest, seed_of
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.identity import library_versions
 from ablation_hooks.runs.store import Arrays
+from ablation_hooks.runtime.devices import float_precision, full_precision
+from ablation_hooks.runtime.processes import Processes
+from ablation_hooks.runtime.progress import console_for
+from ablation_hooks.runtime.work import Piece, Work, working_in
 from ablation_hooks.studies.language_id.cloze import Clozes, read_masked
 from ablation_hooks.studies.language_id.corpus import read_corpus
 from ablation_hooks.studies.language_id.dictionaries import read_dictionaries, words_by_language
@@ -60,7 +60,7 @@ def study_language_id(
 
 def run(settings: Settings, out: Path, progress: Console) -> LanguageIdResults:
     processes = Processes()
-    with own_arithmetic(processes.device), silence_loading():
+    with full_precision(processes.device), silence_loading():
         return _study(settings, out, processes, progress)
 
 
@@ -160,7 +160,7 @@ def _classifiers(work: Work, model: Any, samples: Mapping[str, Sample], layer: i
     rounds = max(count, _FEWEST_CLASSIFIERS)
     name, pieces, states = f"classifiers/{rounds}", {}, {}
     # The states are large. They are read only if the classifiers are missing, so a user may delete them.
-    if work.processes.from_main("fitting", lambda: work.store.get(name) is None):
+    if work.processes.broadcast("fitting", lambda: work.store.get(name) is None):
         for split, sample in samples.items():
             for start in range(0, len(sample.passages), _PASSAGES_IN_A_PIECE):
                 own = sample.passages[start : start + _PASSAGES_IN_A_PIECE]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ablation_hooks.engine.devices import token_budget
+from ablation_hooks.runtime.devices import token_budget
 from ablation_hooks.studies.language_id.push import blocks_of, editing_output
 from ablation_hooks.studies.language_id.subwords import Ids
 

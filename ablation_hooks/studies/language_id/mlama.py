@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.data.text import read_lines
+from ablation_hooks.errors import UserError
 from ablation_hooks.studies.language_id.cloze import Cloze, Clozes
-from ablation_hooks.tasks.text import read_lines
 
 _WHERE = "Give --templates the unpacked folder mlama1.1, from github.com/norakassner/mlama."
 Facts = dict[tuple[str, str], list[str]]

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ablation_hooks.engine.devices import default_device
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.runtime.devices import default_device
 from ablation_hooks.studies.language_id.cloze import MASK
 from ablation_hooks.studies.language_id.directions import LanguageDirections, load_directions
 from ablation_hooks.studies.language_id.push import push_language

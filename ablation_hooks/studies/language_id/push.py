@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ablation_hooks.engine.options import whole
-from ablation_hooks.hooks.errors import UserError, unknown
-from ablation_hooks.hooks.sites import places_of, unwrapped
+from ablation_hooks.errors import UserError, unknown
+from ablation_hooks.modeling.sites import places_of, unwrapped
+from ablation_hooks.options import whole
 from ablation_hooks.studies.language_id.directions import LanguageDirections, load_directions
 from ablation_hooks.studies.language_id.settings import checked_alpha
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.studies.language_id.directions import LanguageDirections
 from ablation_hooks.studies.language_id.encoder import Halves, batches

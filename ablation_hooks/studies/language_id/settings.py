@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from ablation_hooks.engine.options import DTYPES, Options, option, switch
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.options import DTYPES, Options, option, switch
 
 COMMAND = "language-id"
 ALPHA = 3.0

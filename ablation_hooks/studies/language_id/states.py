@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.studies.language_id.corpus import NEITHER, Sentence
 from ablation_hooks.studies.language_id.encoder import Halves, batches

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 
 Ids = tuple[int, ...]
 

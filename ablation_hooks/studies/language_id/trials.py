@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ablation_hooks.hooks.digests import seed_of
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.digests import seed_of
+from ablation_hooks.errors import UserError
 from ablation_hooks.studies.language_id.cloze import Clozes
 from ablation_hooks.studies.language_id.settings import Settings
 from ablation_hooks.studies.language_id.subwords import Ids, Subwords

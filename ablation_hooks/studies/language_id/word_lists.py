@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.tasks.quotes import WRAPPED
-from ablation_hooks.tasks.text import read_lines
+from ablation_hooks.data.quotes import WRAPPED
+from ablation_hooks.data.text import read_lines
+from ablation_hooks.errors import UserError
 
 _SEPARATORS = "\t;, "
 _TITLE_LINES = 5

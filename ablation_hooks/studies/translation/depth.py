@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
-from ablation_hooks.engine.devices import described, own_arithmetic
+from ablation_hooks.data.bitext import Bitext
+from ablation_hooks.digests import digest
 from ablation_hooks.engine.plan import shuffled
-from ablation_hooks.engine.processes import Processes
-from ablation_hooks.engine.progress import console_for
-from ablation_hooks.engine.quiet import silence_loading
-from ablation_hooks.engine.translation.bitext import Bitext
 from ablation_hooks.engine.translation.encoding import Encoding, Tokens
 from ablation_hooks.engine.translation.loading import translation_model
-from ablation_hooks.engine.work import Piece, Work, working_in
-from ablation_hooks.hooks.digests import digest
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.files import write_atomically
+from ablation_hooks.runtime.devices import described, full_precision
+from ablation_hooks.runtime.processes import Processes
+from ablation_hooks.runtime.progress import console_for
+from ablation_hooks.runtime.work import Piece, Work, working_in
 from ablation_hooks.studies.translation.decoding import BEAMS, batches_of, timed, translate, translations
 from ablation_hooks.studies.translation.options import DepthOptions, shape_of
 from ablation_hooks.studies.translation.parts import read_parts
@@ -67,7 +67,7 @@ def compare_depths(*, progress: bool | Console = False, **options: Any) -> Depth
     identity = settings.flags(*_FIXED) | {"the training text": training.digest()}
     folder = Path(settings.out)
     with (
-        own_arithmetic(processes.device),
+        full_precision(processes.device),
         silence_loading(),
         working_in(folder, COMMAND, identity, {"settings": asdict(settings)}, processes, console) as work,
     ):
@@ -81,7 +81,7 @@ def compare_depths(*, progress: bool | Console = False, **options: Any) -> Depth
         rows = shuffled(test.lines, settings.seed)[: settings.timed]
         translators = {name: partial(translate, model, encoding, tested) for name, model in models.items()}
         # The other processes wait, since they would compete for the cores.
-        timings = processes.from_main(
+        timings = processes.broadcast(
             "timed", lambda: timed(work, translators, batches_of(tested, rows, settings.decoding_batch))
         )
     shapes = pd.DataFrame(

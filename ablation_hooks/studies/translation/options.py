@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ablation_hooks.engine.options import DTYPES, Options, flag, names, option
-from ablation_hooks.hooks.errors import UserError, unknown
+from ablation_hooks.errors import UserError, unknown
+from ablation_hooks.options import DTYPES, Options, flag, names, option
 
 ARCHITECTURES = ("m2m_100", "t5", "marian", "bart")
 SCHEDULES = ("linear", "inverse-sqrt")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ablation_hooks.data.bitext import Bitext, read_bitext
+from ablation_hooks.digests import seed_of
 from ablation_hooks.engine.plan import shuffled
-from ablation_hooks.engine.translation.bitext import Bitext, read_bitext
-from ablation_hooks.hooks.digests import seed_of
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
 from ablation_hooks.studies.translation.options import PairOptions
 
 _TEST_SHARE, _MOST_TESTED = 0.2, 3_000

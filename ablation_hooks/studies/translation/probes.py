@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ablation_hooks.engine.devices import token_budget
 from ablation_hooks.engine.products import Product, bf16_product
 from ablation_hooks.engine.translation.encoding import Batch
+from ablation_hooks.runtime.devices import token_budget
 from ablation_hooks.studies.translation.states import FULL, SKIPPED, UNIFORM, Frozen, States
 from ablation_hooks.studies.translation.updates import SMOOTHING
 

@@ -16,18 +16,18 @@ import torch
 from rich.console import Console
 from torch import Tensor, nn
 
-from ablation_hooks.engine.devices import float_precision, own_arithmetic, token_budget
-from ablation_hooks.engine.processes import Processes
+from ablation_hooks.data.directions import direction_of
+from ablation_hooks.digests import digest, seed_of
 from ablation_hooks.engine.products import fast_linears
-from ablation_hooks.engine.progress import console_for
-from ablation_hooks.engine.quiet import silence_loading
-from ablation_hooks.engine.translation.directions import direction_of
 from ablation_hooks.engine.translation.encoding import Batch, Encoding, Tokens, accuracy_doubts
 from ablation_hooks.engine.translation.loading import translation_model
-from ablation_hooks.engine.work import Piece, Work, working_in
-from ablation_hooks.hooks.digests import digest, seed_of
+from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.store import Arrays
+from ablation_hooks.runtime.devices import float_precision, full_precision, token_budget
+from ablation_hooks.runtime.processes import Processes
+from ablation_hooks.runtime.progress import console_for
+from ablation_hooks.runtime.work import Piece, Work, working_in
 from ablation_hooks.studies.translation.accuracies import ProbeResults, Tested, probe_results
 from ablation_hooks.studies.translation.batches import by_length, endless
 from ablation_hooks.studies.translation.options import ProbeOptions
@@ -58,7 +58,7 @@ def probe_translation(
     direction = direction_of(settings.languages, Path(settings.source), Path(settings.target))
     known, test, notes = read_parts(settings)
     training, validation = held_out(known, _VALIDATION_SHARE, _MOST_VALIDATED, settings.seed, "validation")
-    with own_arithmetic(processes.device):
+    with full_precision(processes.device):
         with silence_loading():
             loaded = translation_model(model, tokenizer, processes.device)
             frozen = Frozen(_for_probing(copy.deepcopy(model) if loaded.model is model else loaded.model))

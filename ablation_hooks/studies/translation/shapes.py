@@ -7,7 +7,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, GenerationConfig, PreTrainedTokenizerFast
 
-from ablation_hooks.engine.translation.bitext import Bitext
+from ablation_hooks.data.bitext import Bitext
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.studies.translation.options import DepthOptions, Shape
 

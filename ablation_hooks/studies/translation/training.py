@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ablation_hooks.engine.devices import float_precision
+from ablation_hooks.digests import seed_of
 from ablation_hooks.engine.translation.encoding import Encoding, Tokens
-from ablation_hooks.engine.work import Work
 from ablation_hooks.hooks.calling import seeded
-from ablation_hooks.hooks.digests import seed_of
 from ablation_hooks.runs.files import replacing
 from ablation_hooks.runs.store import Arrays
+from ablation_hooks.runtime.devices import float_precision
+from ablation_hooks.runtime.work import Work
 from ablation_hooks.studies.translation.batches import endless
 from ablation_hooks.studies.translation.options import DepthOptions, Shape
 from ablation_hooks.studies.translation.shapes import config_of, new_model
@@ -32,7 +32,7 @@ def model_folder(out: Path, shape: Shape | str) -> Path:
 def trained(work: Work, options: DepthOptions, shape: Shape, encoding: Encoding, tokens: Tokens) -> Arrays:
     """Each update's `losses`, and the `seconds` of training. Every process makes the call."""
     name, folder, processes = f"training/{shape}", model_folder(work.store.folder, shape), work.processes
-    if not processes.from_main(f"{name} saved", lambda: folder.is_dir() and work.store.get(name) is not None):
+    if not processes.broadcast(f"{name} saved", lambda: folder.is_dir() and work.store.get(name) is not None):
         with seeded(seed_of(options.seed, "weights"), torch.device("cpu")):
             model = new_model(config_of(options, shape, len(encoding.tokenizer)), processes.device).train()
         learned = [each for each in model.parameters() if each.requires_grad]
@@ -46,7 +46,7 @@ def trained(work: Work, options: DepthOptions, shape: Shape, encoding: Encoding,
                 encoding.tokenizer.save_pretrained(draft)
             # In place of the last checkpoint, which is three times the model's size.
             work.store.put(name, record)
-        processes.meet(f"{name} written")
+        processes.barrier(f"{name} written")
     kept = work.store.get(name) or {}
     return {key: kept[key] for key in ("losses", "seconds")}
 

@@ -11,12 +11,12 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor
 
-from ablation_hooks.engine.progress import metering, say
-from ablation_hooks.engine.work import Work
+from ablation_hooks.digests import seed_of
+from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.calling import seeded
-from ablation_hooks.hooks.digests import seed_of
-from ablation_hooks.hooks.errors import UserError
 from ablation_hooks.runs.store import Arrays
+from ablation_hooks.runtime.progress import metering, say
+from ablation_hooks.runtime.work import Work
 
 SMOOTHING = 0.1
 BETAS = (0.9, 0.98)
@@ -54,7 +54,7 @@ def train(work: Work, name: str, title: str, optimizer: torch.optim.Optimizer, c
     peaks = [group["lr"] for group in optimizer.param_groups]
     losses, seconds = _restored(work.store.get(name), optimizer, parameters)
     done = len(losses)
-    if work.processes.from_main(f"{name} begun", lambda: done) != done:
+    if work.processes.broadcast(f"{name} begun", lambda: done) != done:
         raise UserError(f"The processes find different files in {work.store.folder}. Put --out on a shared disk.")
     if done < course.updates:
         say(work.console, title + f" Going on from update {done:,}." * bool(done))
@@ -77,7 +77,7 @@ def train(work: Work, name: str, title: str, optimizer: torch.optim.Optimizer, c
                     saved = time.monotonic()
                 meter.show(update + 1)
         optimizer.zero_grad()
-    work.processes.meet(f"{name} trained")
+    work.processes.barrier(f"{name} trained")
     return _record(losses, seconds)
 
 

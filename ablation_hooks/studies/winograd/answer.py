@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
-from ablation_hooks.engine.loading import Loaded
+from ablation_hooks.modeling.loading import Loaded
 from ablation_hooks.studies.winograd import passes
 from ablation_hooks.studies.winograd.locating import Located
 from ablation_hooks.studies.winograd.probes import alternated

@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
-from ablation_hooks.engine.devices import float_precision, own_arithmetic
-from ablation_hooks.engine.loading import Loaded
-from ablation_hooks.engine.processes import Processes
+from ablation_hooks.digests import digest
 from ablation_hooks.engine.products import fast_linears
-from ablation_hooks.engine.progress import console_for
-from ablation_hooks.engine.quiet import silence_loading
-from ablation_hooks.engine.work import working_in
-from ablation_hooks.hooks.digests import digest
-from ablation_hooks.hooks.errors import UserError
-from ablation_hooks.hooks.heads import grid_conditions
-from ablation_hooks.hooks.sites import layout_of
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import grid_conditions
+from ablation_hooks.modeling.loading import Loaded
+from ablation_hooks.modeling.quiet import silence_loading
+from ablation_hooks.modeling.sites import layout_of
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.store import Arrays
+from ablation_hooks.runtime.devices import float_precision, full_precision
+from ablation_hooks.runtime.processes import Processes
+from ablation_hooks.runtime.progress import console_for
+from ablation_hooks.runtime.work import working_in
 from ablation_hooks.studies.masked_lm import load_masked_lm, longest_input
 from ablation_hooks.studies.winograd import tables
 from ablation_hooks.studies.winograd.answer import answered, typed_schema
@@ -45,7 +45,7 @@ def winograd_heads(
 ) -> WinogradResults:
     """Finds the heads that resolve pronouns. `options` are those of `ablate winograd`; `out` keeps the costly work."""
     settings, processes = Settings.of(options), Processes()
-    with own_arithmetic(processes.device), silence_loading():
+    with full_precision(processes.device), silence_loading():
         return _study(
             model, Path(data).expanduser(), Path(out).expanduser(), settings, processes, console_for(progress)
         )

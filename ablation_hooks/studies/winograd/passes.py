@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ablation_hooks.engine.devices import token_budget
 from ablation_hooks.runs.store import Arrays
+from ablation_hooks.runtime.devices import token_budget
 from ablation_hooks.studies.masked_lm import vocabulary_logits
 from ablation_hooks.studies.winograd.locating import Filled, Located
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ablation_hooks.analysis.settings import OVERALL
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.data.text import read_lines
+from ablation_hooks.errors import UserError
 from ablation_hooks.studies.winograd.settings import SOURCE
-from ablation_hooks.tasks.text import read_lines
 
 _COLUMNS = 7
 _SEPARATORS = "\t,;|"

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ablation_hooks.engine.work import Piece, Work
+from ablation_hooks.digests import seed_of
 from ablation_hooks.hooks.ablation import ablate
-from ablation_hooks.hooks.digests import seed_of
 from ablation_hooks.runs.store import Arrays
+from ablation_hooks.runtime.work import Piece, Work
 from ablation_hooks.studies.winograd import passes
 from ablation_hooks.studies.winograd.locating import Located
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ablation_hooks.engine.options import DTYPES, Options, option, switch
-from ablation_hooks.hooks.errors import UserError
+from ablation_hooks.errors import UserError
+from ablation_hooks.options import DTYPES, Options, option, switch
 
 DEFAULT_MODEL = "google-bert/bert-base-multilingual-uncased"
 SOURCE = "XWINO's dataset.tsv is at https://github.com/yandex-research/crosslingual_winograd"

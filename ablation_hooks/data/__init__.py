@@ -1,0 +1,1 @@
+"""Reading users' files: task definitions (YAML), tables of examples, and parallel text."""

@@ -1,0 +1,156 @@
+"""The columns that a task needs from one file of any format, or from the hub, not yet checked."""
+
+import glob
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+import pyarrow as pa
+
+from ablation_hooks.data.definition import TaskConfig
+from ablation_hooks.data.delimited import Sentences, column_key, read_text_table
+from ablation_hooks.data.gold import is_label
+from ablation_hooks.data.text import read_lines
+from ablation_hooks.digests import digest
+from ablation_hooks.errors import UserError, first_line
+
+SPLIT = "split"
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: datasets.Dataset
+    """Its columns have the task's names."""
+    name: str
+    lines: np.ndarray | None = None
+    is_delimited: bool = False
+    doubts: Sequence[str] = ()
+
+    def place(self, row: int) -> str:
+        """A row, as the subject of a message."""
+        if self.lines is None:
+            return f"Item {row} of {self.name}"
+        line = self.lines[row]
+        return (
+            f"The row on line {line} of {self.name}"
+            if self.is_delimited
+            else f"Item {row} of {self.name} (line {line})"
+        )
+
+
+def read_table(task: TaskConfig, path: Path) -> Table:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        try:
+            # Through the cache of `datasets`, which leaves the texts on disk.
+            rows = datasets.Dataset.from_parquet(glob.escape(str(path.absolute())))
+        except Exception as error:
+            cause = first_line(error.__cause__ or error)
+            raise UserError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error
+        return _from_dataset(task, rows, str(path))
+    return (_json if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else _delimited)(task, path)
+
+
+def read_from_hub(task: TaskConfig, split: str, language: str | None) -> Table:
+    subset = task.subset.replace("{language}", language or "") or (language if len(task.languages) > 1 else None)
+    name = f"{task.data} ({', '.join(filter(None, [subset, split]))})"
+    try:
+        rows = datasets.load_dataset(task.data, subset, split=split)
+    except Exception as error:
+        cause = first_line(error.__cause__ or error)
+        raise UserError(f"Cannot read {name}: {cause}. Check the network, or give --data a copy of it.") from error
+    return _from_dataset(task, rows, name)
+
+
+def _spellings(task: TaskConfig) -> dict[str, str]:
+    """The task's name for each name that a column may have, the task's own first."""
+    own = [*task.texts, task.label, task.language, task.id, task.cluster, SPLIT]
+    spellings = {column_key(name): name for name in reversed(own)}
+    return spellings | {column_key(alias): name for alias, name in task.column_aliases.items() if alias not in own}
+
+
+def _chosen(task: TaskConfig, names: Sequence[str], where: str, doubts: list[str]) -> dict[str, str]:
+    """The file's column for each of the task's that it has."""
+    chosen: dict[str, str] = {}
+    needed = [*task.texts, task.label]
+    for key, own in _spellings(task).items():
+        found = [name for name in names if column_key(name) == key]
+        if len(found) > 1:
+            raise UserError(f"{where} has two columns named {found[0].strip()!r}. Keep one.")
+        if found and chosen.setdefault(own, found[0]) != found[0] and own in needed:
+            doubts.append(f"{where} has both {chosen[own]!r} and {found[0]!r}. The first is read.")
+    if missing := [name for name in needed if name not in chosen]:
+        raise UserError(
+            f"{where} has no column {missing[0]!r}. The task {task.task} needs {', '.join(needed)}; it has "
+            f"{', '.join(name.strip() for name in names[:20]) or 'none'}. Rename them, or give --task one that fits."
+        )
+    return chosen
+
+
+def _from_dataset(task: TaskConfig, rows: datasets.Dataset, name: str) -> Table:
+    doubts: list[str] = []
+    chosen = _chosen(task, rows.column_names, name, doubts)
+    rows = rows.select_columns(list(chosen.values()))
+    if renamed := {theirs: own for own, theirs in chosen.items() if theirs != own}:
+        rows = rows.rename_columns(renamed)
+    return Table(rows, name, doubts=doubts)
+
+
+def _in_memory(columns: dict[str, Any], path: Path) -> datasets.Dataset:
+    table = pa.table({name: pa.array(values).cast(pa.large_string()) for name, values in columns.items()})
+    # Without a fingerprint, `datasets` would pickle the table to make one. Nothing in memory is cached by it.
+    return datasets.Dataset(table, fingerprint=digest(path))
+
+
+def _delimited(task: TaskConfig, path: Path) -> Table:
+    sentences = Sentences([*task.texts, task.label], cache(partial(is_label, task)))
+    frame = read_text_table(path, _spellings(task), sentences)
+    chosen = _chosen(task, list(frame.columns), str(path), sentences.doubts)
+    if (short := frame[list(chosen.values())].isna().any(axis=1)).any():
+        raise UserError(
+            f"{path} has only {frame.loc[short.idxmax()].count()} of its {frame.shape[1]} cells on line "
+            f"{short.idxmax()}. Complete the row, or put quotes around a text that runs over several lines."
+        )
+    rows = _in_memory({own: frame[theirs] for own, theirs in chosen.items()}, path)
+    return Table(rows, str(path), frame.index.to_numpy(), True, sentences.doubts)
+
+
+def _json(task: TaskConfig, path: Path) -> Table:
+    lines = {number: line for number, line in enumerate(read_lines(path), 1) if line.strip()}
+    if is_array := next(iter(lines.values()), "").lstrip().startswith("["):
+        records = _parsed("\n".join(lines.get(number + 1, "") for number in range(max(lines))), path, 1)
+    else:
+        records = [_parsed(line, path, number) for number, line in lines.items()]
+    doubts: list[str] = []
+    table = Table(None, str(path), None if is_array else np.array(list(lines)))
+    columns: dict[str, list[str | None]] = {}
+    by_keys: dict[tuple[str, ...], dict[str, str]] = {}
+    for row, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise UserError(f'{table.place(row)} is no JSON object. Write {{"{task.texts[0]}": ...}} for each example.')
+        if (keys := tuple(record)) not in by_keys:
+            by_keys[keys] = _chosen(task, keys, table.place(row), doubts)
+        for own, theirs in by_keys[keys].items():
+            if own not in columns:
+                columns[own] = [None] * len(records)
+            value = record[theirs]
+            # Labels and ids may be numbers in one row and text in the next.
+            if isinstance(value, str) or (value is not None and own not in task.texts):
+                columns[own][row] = str(value)
+    try:
+        return Table(_in_memory(columns, path), table.name, table.lines, doubts=doubts)
+    except UnicodeEncodeError as error:
+        raise UserError(f"{path} has half of a surrogate pair in {error.object[:40]!r}. Mend that text.") from error
+
+
+def _parsed(text: str, path: Path, line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path} is not JSON on line {line + error.lineno - 1}: {error.msg}. Write one object on each line."
+        ) from error

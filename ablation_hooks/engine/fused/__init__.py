@@ -1,0 +1,1 @@
+"""The fused executor for encoders of the BERT family."""

@@ -1,0 +1,94 @@
+"""What may go wrong in opening a model: code in its folder, no network, too little memory."""
+
+import json
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import torch
+from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
+from transformers import MODEL_MAPPING, AutoConfig, AutoModel, dynamic_module_utils
+
+from ablation_hooks.errors import UserError, first_line
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_FP32_BYTES = 4
+
+
+@contextmanager
+def running_no_code() -> Iterator[None]:
+    """Where transformers would ask whether to run a folder's code, it refuses instead, whoever calls it."""
+    seconds, dynamic_module_utils.TIME_OUT_REMOTE_CODE = dynamic_module_utils.TIME_OUT_REMOTE_CODE, 0
+    try:
+        yield
+    finally:
+        dynamic_module_utils.TIME_OUT_REMOTE_CODE = seconds
+
+
+def base_of_adapter(name: str, config_file: str) -> str:
+    config = json.loads(Path(config_file).read_bytes())
+    if config.get("megatron_config"):
+        raise UserError(f"{name} has a megatron_config, for which peft would import a module it names. Remove it.")
+    return str(config["base_model_name_or_path"])
+
+
+def refuse_too_large(name: str, checkpoint: str) -> None:
+    """Before any weight is fetched or read: Linux kills a process that outgrows the memory, without a word."""
+    config = AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
+    if type(config) not in MODEL_MAPPING:
+        return
+    with torch.device("meta"):
+        needed = _FP32_BYTES * AutoModel.from_config(config, trust_remote_code=False).num_parameters()
+    if needed > (memory := _memory()):
+        raise UserError(
+            f"{name} needs {needed / 1e9:,.1f} GB in fp32, and there are {memory / 1e9:,.1f} GB of memory. "
+            "Choose a smaller model, or a larger machine."
+        )
+
+
+def advice(name: str, checkpoint: str, is_folder: bool, error: BaseException) -> UserError:
+    """For whatever stopped the loading. `checkpoint` is the model itself, or an adapter's base."""
+    causes = list(_causes(error))
+    if any(isinstance(each, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(each) for each in causes):
+        return UserError(
+            f"{name} does not fit the memory in fp32. Free the device, start fewer processes, or take a smaller model."
+        )
+    if any(isinstance(each, pickle.UnpicklingError) for each in causes):
+        return UserError(
+            f"The weights of {name} are a pickle that holds more than tensors, or is damaged. Opening it could run "
+            "code. Use a copy in safetensors."
+        )
+    if "trust_remote_code" in str(error):
+        return UserError(
+            f"{name} needs code of its own to load, which is never run here. If you trust it, load it yourself with "
+            "trust_remote_code=True, and pass the model and its tokenizer to the Python function."
+        )
+    if any(isinstance(each, LocalEntryNotFoundError | OfflineModeIsEnabled) for each in causes):
+        return UserError(
+            f"Cannot load the model {checkpoint!r}: it is no folder, it is not in the cache, and the hub cannot be "
+            f"reached. Check the name and the network, or run `hf download {checkpoint}` where there is one, and "
+            "copy the cache (HF_HOME)."
+        )
+    if is_folder and Path(checkpoint).is_dir():
+        return UserError(
+            f"Cannot load a model from {name}: {first_line(error)} Give --model a folder from save_pretrained."
+        )
+    what = f"{checkpoint!r}, the base of the adapter {name}" if checkpoint != name else repr(name)
+    return UserError(
+        f"Cannot load the model {what}: it is no folder, and the hub did not supply it "
+        f"({first_line(error)[:100]}). Check the name and the network."
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _memory() -> int:
+    machine = psutil.virtual_memory().total + psutil.swap_memory().total
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    return min(machine, int(limit)) if limit.isdigit() else machine

@@ -1,0 +1,176 @@
+"""Loading a model, or taking over the user's, in the one form that the commands work on."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+)
+from transformers.utils import cached_file
+from transformers.utils.peft_utils import find_adapter_config_file
+
+from ablation_hooks.bundled import bundled_models
+from ablation_hooks.digests import digest, tensor_digest
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.guards import advice, base_of_adapter, refuse_too_large, running_no_code
+from ablation_hooks.modeling.sites import evaluating, unwrapped
+from ablation_hooks.runs.files import read_versioned
+from ablation_hooks.runs.training_record import FILE_NAME, Record, read_record
+
+PRUNED_FILE, PRUNED_FOLDER, PRUNED_FORMAT = "pruned.json", "model", 1
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Any
+    """Without a wrapper, in fp32, on the device."""
+    tokenizer: Any
+    name: str
+    base: str | None
+    """The checkpoint under an adapter."""
+    fingerprints: dict[str, str]
+    probe: list[float]
+    """Some logits on a fixed input."""
+    training: Record | None = None
+
+
+def load(name: str, tokenizer: Any, device: torch.device, read: Callable[[str, bool], Any]) -> Loaded:
+    """`name` is a checkpoint or a PEFT adapter: a folder, a hub name, or a bundled one. None of its code is run."""
+    source = checkpoint = name if Path(name).is_dir() else str(bundled_models().get(name, name))
+    if Path(source, PRUNED_FILE).is_file():
+        read_versioned(Path(source, PRUNED_FILE), PRUNED_FORMAT, "a list of pruned heads")
+        source = checkpoint = str(Path(source, PRUNED_FOLDER))
+    try:
+        with running_no_code():
+            training = _training_record(source)
+            if adapter := find_adapter_config_file(source):
+                checkpoint = base_of_adapter(name, adapter)
+            refuse_too_large(name, checkpoint)
+            model = read(source, bool(adapter))
+            if tokenizer is None:
+                own = not adapter or Path(source, "tokenizer_config.json").exists()
+                tokenizer = AutoTokenizer.from_pretrained(source if own else checkpoint, trust_remote_code=False)
+    except UserError:
+        raise
+    except Exception as error:
+        raise advice(name, checkpoint, Path(source).is_dir(), error) from error
+    return replace(_ready(model.eval(), tokenizer, name, device), training=training)
+
+
+def adopt(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
+    """Works on a copy wherever the user's model would have to change."""
+    inner = unwrapped(model)
+    name = inner.name_or_path or type(inner).__name__
+    if tokenizer is None:
+        raise UserError("A loaded model needs its tokenizer: pass that as the second argument.")
+    if device.type == inner.device.type == "cuda" and not torch.distributed.is_initialized():
+        device = inner.device
+    as_needed = model is inner and all(p.dtype == torch.float32 and p.device == device for p in inner.parameters())
+    return _ready(model if as_needed else copy.deepcopy(model), tokenizer, name, device)
+
+
+def read_generator(check: Callable[[str, Any], Any], what: str, cure: str, source: str, is_adapter: bool) -> Any:
+    """For `load`: a model that writes text. `check` may refuse a checkpoint, by its name and its config."""
+    if is_adapter:
+        from peft import PeftConfig, PeftModel
+
+        base = str(PeftConfig.from_pretrained(source).base_model_name_or_path)
+        return PeftModel.from_pretrained(read_generator(check, what, cure, base, False), source, torch_device="cpu")
+    check(source, config := AutoConfig.from_pretrained(source))
+    auto: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    model, report = auto.from_pretrained(source, dtype=torch.float32, output_loading_info=True)
+    if report["missing_keys"]:
+        raise UserError(f"{source} is no whole {what}: {min(report['missing_keys'])} would be random. {cure}")
+    return model
+
+
+def usable_length(model: Any, wanted: int) -> int:
+    """In tokens: `wanted`, or fewer if the model has positions for no more."""
+    return min(wanted, _position_count(model) or wanted)
+
+
+def _position_count(model: Any) -> int | None:
+    if not hasattr(model.base_model, "embeddings"):
+        return getattr(model.config, "max_position_embeddings", None)
+    positions = getattr(model.base_model.embeddings, "position_embeddings", None)
+    if positions is None:
+        return None
+    # RoBERTa's positions start after its padding index.
+    return positions.num_embeddings - (0 if positions.padding_idx is None else positions.padding_idx + 1)
+
+
+def _training_record(source: str) -> Record | None:
+    try:
+        path = cached_file(source, FILE_NAME)
+    except OSError:
+        return None
+    record = read_record(Path(path)) if path else None
+    if record and not record["finished"]:
+        raise UserError(f"The training in {source} is unfinished. Run the same `ablate finetune` again to go on.")
+    return record
+
+
+def _ready(model: Any, tokenizer: Any, name: str, device: torch.device) -> Loaded:
+    inner = unwrapped(model)
+    vocabulary = tokenizer.get_vocab()
+    # From a folder without tokenizer files, transformers builds a tokenizer that knows no word.
+    if vocabulary.keys() <= set(tokenizer.all_special_tokens):
+        raise UserError(f"{name} has no tokenizer files. Save the model's tokenizer into the same folder.")
+    # Gemma's tokenizer has a special token for images that its text models lack.
+    size, special = inner.config.get_text_config().vocab_size, set(tokenizer.all_special_tokens)
+    if max(index for token, index in vocabulary.items() if token not in special) >= size:
+        raise UserError(f"The tokenizer has more tokens than {name} ({size}). Use the model's own.")
+    probe = tokenizer("Ablate Élan, 头!", "İki ß.")
+    fingerprints = {
+        "weights": _weights_digest(model),
+        "tokenizer": digest(sorted(vocabulary.items()), sorted(probe.items()), tokenizer.truncation_side),
+    }
+    base = None if model is inner else inner.name_or_path
+    tokens = probe["input_ids"][:4] + probe["input_ids"][-4:]
+    try:
+        model = (model.float() if model is inner else _merged(model.float().cpu(), tokens)).to(device)
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        raise advice(name, name, True, error) from error
+    logits = _logits(model, tokens).flatten()[-16:].nan_to_num(0, 0, 0)
+    return Loaded(model, tokenizer, name, base, fingerprints, logits.tolist())
+
+
+@torch.no_grad()
+def _logits(model: Any, tokens: list[int]) -> Tensor:
+    inputs = {"input_ids": torch.tensor([tokens], device=unwrapped(model).device)}
+    if unwrapped(model).config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = inputs["input_ids"]
+    with evaluating(model):
+        return model(**inputs).logits
+
+
+def _weights_digest(model: nn.Module) -> str:
+    """Taken before an adapter is merged, since that rounds differently from machine to machine."""
+    # PEFT keeps the random classifier that its own replaces.
+    weights = [
+        (key, tensor_digest(value)) for key, value in model.state_dict().items() if ".original_module." not in key
+    ]
+    adapters = [(each.scaling, each.active_adapters) for each in model.modules() if hasattr(each, "lora_A")]
+    config = unwrapped(model).config
+    shape = [getattr(config, key, None) for key in ("model_type", "num_attention_heads", "hidden_act", "activation")]
+    return digest(sorted(weights), adapters, shape)
+
+
+@torch.no_grad()
+def _merged(model: Any, tokens: list[int]) -> Any:
+    if not hasattr(model, "merge_and_unload"):
+        raise UserError(f"{type(model).__name__} cannot be merged into one model. Pass the model itself, or LoRA.")
+    before = _logits(model, tokens)
+    merged = model.merge_and_unload().eval()
+    after = _logits(merged, tokens)
+    if not torch.allclose(before, after, atol=1e-3, rtol=1e-3):
+        raise UserError("Merging the adapter changes the model's output. Enable it, or merge it yourself first.")
+    return merged

@@ -1,0 +1,81 @@
+"""Which device a sweep runs on, and which arithmetic is fast there."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+# Below this width, converting a product's operands costs more than the product.
+_NARROWEST_REDUCED = 256
+_NVIDIA_DEVICE = Path("/dev/nvidiactl")
+
+
+def default_device() -> torch.device:
+    if os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if _NVIDIA_DEVICE.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        cause = "cannot use its driver" if torch.version.cuda else "is a CPU build"
+        warnings.warn(
+            f"This machine has an NVIDIA GPU, but torch {torch.__version__} {cause}, so the run uses the CPU. "
+            "Install the CUDA build of torch that fits the driver.",
+            stacklevel=2,
+        )
+    return torch.device("cpu")
+
+
+def described(device: torch.device) -> str:
+    """What a time was measured on, for a sentence."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    return f"{threads} CPU thread{'s' * (threads > 1)}"
+
+
+def fast_precision(device: torch.device, width: int) -> str:
+    """What `--dtype auto` means on this device, for a model of this width."""
+    if width < _NARROWEST_REDUCED:
+        return "fp32"
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    has = torch.cpu.get_capabilities().get
+    if has("amx_bf16") or has("avx512_bf16"):
+        return "bf16"
+    # torch has a fast int8 product for these instructions only.
+    return "int8" if has("avx512_vnni") and torch.backends.mkldnn.is_available() else "fp32"
+
+
+def float_precision(dtype: str, device: torch.device, width: int) -> str:
+    """What `--dtype` means for work that has no baseline to lean on, and therefore cannot use int8."""
+    if dtype != "auto":
+        return dtype
+    return "bf16" if fast_precision(device, width) == "bf16" else "fp32"
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """The caller's modes would stop the gradients, or change what fp32 means."""
+    limit_kernel_caches()
+    with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
+        yield
+
+
+def limit_kernel_caches() -> None:
+    """oneDNN and torch each keep a kernel for the last 1,024 shapes, which comes to 2 GB, and batches without padding
+    seldom repeat a shape. Both read their limit at their first kernel, and have no other switch."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")
+
+
+def token_budget(device: torch.device) -> int:
+    """Tokens in a batch: few enough for a CPU's cache, many enough to fill a GPU."""
+    return 1024 if device.type == "cpu" else 65536
+
+
+def unit_size(device: torch.device) -> int:
+    """Examples that are computed together. By default they are also a unit, which is what a kill can cost."""
+    return 6 if device.type == "cpu" else 48

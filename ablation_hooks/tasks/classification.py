@@ -1,0 +1,149 @@
+"""A sequence classifier on a task of the registry."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from ablation_hooks.data.registry import get_task
+from ablation_hooks.data.sources import locate
+from ablation_hooks.data.splits import are_parallel, data_notes, data_warnings, read_split
+from ablation_hooks.data.tokens import count_tokens
+from ablation_hooks.digests import digest
+from ablation_hooks.engine.examples import Example, Intervention
+from ablation_hooks.engine.outputs import output_rows
+from ablation_hooks.engine.passes import Passes, checked_passes
+from ablation_hooks.engine.plan import shuffled
+from ablation_hooks.engine.settings import Settings
+from ablation_hooks.engine.subject import Sample, Scorer
+from ablation_hooks.hooks.conditions import Condition
+from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.classifiers import classifier_of, looks_untrained
+from ablation_hooks.modeling.labels import checkpoint_order, label_order, order_warning
+from ablation_hooks.modeling.loading import usable_length
+from ablation_hooks.runs.counts import token_warnings
+from ablation_hooks.runs.training_record import languages_seen, reuse_warning
+
+_LABEL_CHECK_EXAMPLES = 96
+_REFERENCE_BATCH = 8
+
+
+class Classifier:
+    """Implements `Subject`."""
+
+    def __init__(
+        self, model: nn.Module | str | PathLike[str], tokenizer: Any, settings: Settings, device: torch.device
+    ) -> None:
+        self._settings, self._task = settings, get_task(settings.task)
+        sources = locate(self._task, settings.data, settings.split, settings.languages)
+        self._splits = {code: read_split(self._task, settings.split, code, each) for code, each in sources.items()}
+        self._loaded = classifier_of(model, tokenizer, len(self._task.labels), device)
+        self.model = self._loaded.model
+        self._order = label_order(self.model.config, self._task, settings.label_order)
+        self._max_length = usable_length(self.model, settings.max_length)
+        self.samples, self._counts = {}, {}
+        for code, split in self._splits.items():
+            alignment = split.alignment or digest(split.labels.tolist())
+            self.samples[code] = Sample(self._task.languages.get(code, {}), split.clusters, split.digest, alignment)
+            items = shuffled(split.clusters, settings.seed)[: settings.limit].tolist()
+            self._counts[code] = count_tokens(self._loaded.tokenizer, split, sorted(items), self._max_length)
+
+    def description(self) -> dict[str, Any]:
+        architecture = architecture_of(self.model.config.model_type).name
+        clusters = {code: digest(split.clusters.tolist()) for code, split in self._splits.items()}
+        return {
+            "model": {
+                "name": self._loaded.name,
+                "base": self._loaded.base or (self._loaded.training or {}).get("recipe", {}).get("model"),
+                "architecture": architecture,
+                "languages_seen": languages_seen(self._loaded.training),
+            },
+            "task": self._task.task,
+            "labels": self._task.labels,
+            "label_order": self._order,
+            "parallel": are_parallel(self._splits),
+            "counts": self._counts,
+            "notes": data_notes(self._splits.values()),
+            "fingerprints": {**self._loaded.fingerprints, "clusters": clusters},
+            "probe": self._loaded.probe,
+        }
+
+    def doubts(self) -> list[str]:
+        doubts = [
+            self._order_warning(),
+            self._reuse_warning(),
+            *data_warnings(self._splits),
+            *token_warnings(self._counts),
+        ]
+        if looks_untrained(self.model):
+            doubts.append(
+                "The classifier's biases are all zero, as before any training, so its scores may mean nothing. "
+                "Give --model one that was fine-tuned on the task."
+            )
+        if self._max_length < self._settings.max_length:
+            doubts.append(f"Examples are cut to {self._max_length} tokens, the most that this model takes.")
+        return [doubt for doubt in doubts if doubt]
+
+    def reference(self, language: str, items: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
+        for start in range(0, len(items), _REFERENCE_BATCH):
+            batch = items[start : start + _REFERENCE_BATCH]
+            # On the right whatever the tokenizer prefers: the classifier reads position 0.
+            yield self._tokenized(language, batch, padding=True, padding_side="right", return_tensors="pt")
+
+    def scorer(
+        self, language: str, conditions: Sequence[Condition], intervention: Intervention, precision: str
+    ) -> Scorer:
+        screened = self._settings.mode == "screened" and "single" in self._settings.grid
+        example = self.examples(language, [0])[0]
+        passes = checked_passes(self.model, example, conditions, intervention, precision, screened)
+        return Scorer(partial(self._score, passes), passes.precision)
+
+    def examples(self, language: str, items: Sequence[int]) -> list[Example]:
+        encoded = self._tokenized(language, items)
+        return [
+            Example(language, item, {name: torch.tensor([rows[index]]) for name, rows in encoded.items()})
+            for index, item in enumerate(items)
+        ]
+
+    def _score(
+        self, passes: Passes, language: str, wanted: Mapping[int, Sequence[Condition]], intervention: Intervention
+    ) -> pd.DataFrame:
+        outputs = passes.outputs(self.examples(language, list(wanted)), list(wanted.values()), intervention)
+        pairs = [(item, condition.name) for item, conditions in wanted.items() for condition in conditions]
+        rows = pd.DataFrame(pairs, columns=["item", "condition"])
+        places = [self._order.index(label) for label in self._task.labels]
+        return rows.join(output_rows(outputs, places, self._task.labels, self._splits[language].labels[rows["item"]]))
+
+    def _tokenized(self, language: str, items: Sequence[int], **options: Any) -> Any:
+        columns = self._splits[language].columns(items)
+        return self._loaded.tokenizer(*columns, truncation=True, max_length=self._max_length, **options)
+
+    def _reuse_warning(self) -> str | None:
+        """One file may serve as any split, so its contents are compared too."""
+        record = self._loaded.training
+        used = set((record or {}).get("fingerprints", {}).get("data", {}).values())
+        if doubt := reuse_warning(record, self._task.task, self._settings.split):
+            return doubt
+        if seen := [code for code, split in self._splits.items() if split.digest in used]:
+            return (
+                f"The model was fine-tuned with this very data in {', '.join(seen)}, so its scores here are too good."
+            )
+        return None
+
+    @torch.no_grad()
+    def _order_warning(self) -> str | None:
+        is_known = checkpoint_order(self.model.config, self._task) is not None
+        if is_known and not any(split.numbered for split in self._splits.values()):
+            return None
+        outputs, gold = [], []
+        for language, split in self._splits.items():
+            items = shuffled(split.clusters, "labels", language)[: -(-_LABEL_CHECK_EXAMPLES // len(self._splits))]
+            for example in self.examples(language, items.tolist()):
+                outputs.append(int(self.model(**example.on(self.model.device)).logits.argmax()))
+                gold.append(self._task.labels[split.labels[example.item]])
+        return order_warning(np.array(outputs), gold, self._order, is_known)
