@@ -1,6 +1,6 @@
 """What a chart shows, free of any plotting library, so that the page and the paper cannot disagree."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +11,12 @@ from ablation_hooks.report.wording import Unit, known
 # ColorBrewer's RdBu, and Okabe and Ito's palette: both stay distinct under the common kinds of colour blindness.
 DIVERGING = ("#b2182b", "#d6604d", "#f4a582", "#fddbc7", "#f7f7f7", "#d1e5f0", "#92c5de", "#4393c3", "#2166ac")
 DISTINCT = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+PARTS = ("#0072b2", "#e69f00", "#b8b8b8", "#009e73", "#cc79a7")
+"""For a bar's parts. They differ in lightness too, for print in greyscale."""
 NO_VALUE = "#bdbdbd"
 INK = "#1c1c1c"
+FADING = 0.72
+"""The opacity of the white that covers a faded row."""
 
 Texts = Sequence[Sequence[str]]
 
@@ -77,6 +81,13 @@ class Heatmap:
     marks: Texts
     details: Texts
     outline_diagonal: bool = False
+    faded: Collection[str] = ()
+    """The labels of the rows that had no part in setting the scale. They are drawn pale, so as not to dominate."""
+
+    def faded_spans(self) -> list[tuple[int, int]]:
+        """The start and stop of each run of faded rows."""
+        edges = np.flatnonzero(np.diff([0, *(label in self.faded for label in self.rows.labels), 0])).tolist()
+        return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 @dataclass(frozen=True)
@@ -107,7 +118,34 @@ class Dots:
         return np.arange(len(self.categories.labels)) + (index - (len(self.series) - 1) / 2) * step
 
 
-Chart = Heatmap | Dots
+@dataclass(frozen=True)
+class Bars:
+    """A horizontal bar for each category, split into `parts`, whose intervals are not drawn. A dot marks the `total`.
+
+    Negative parts stack leftwards from zero and positive ones rightwards, so that parts which cancel both show.
+    """
+
+    title: str
+    categories: Axis
+    value_title: str
+    parts: Sequence[Series]
+    total: Series
+
+    def starts(self) -> np.ndarray:
+        """[part][category]: where each part begins. It ends its own value further on."""
+        values = np.nan_to_num([part.values for part in self.parts])
+        left, right = np.minimum(values, 0), np.maximum(values, 0)
+        return np.where(values < 0, left.cumsum(0) - left, right.cumsum(0) - right)
+
+    def extent(self) -> tuple[float, float]:
+        """The range that holds zero, every part and every interval."""
+        ends = self.starts() + [part.values for part in self.parts]
+        points = np.concatenate([[0], ends.ravel(), self.total.values, self.total.low, self.total.high])
+        low, high = float(np.nanmin(points)), float(np.nanmax(points))
+        return (low, high) if low < high else (-1.0, 1.0)
+
+
+Chart = Heatmap | Dots | Bars
 
 
 def scale_for(title: str, values: np.ndarray, factor: float = 1, *, signed: bool = True, at_least: float = 0) -> Scale:
@@ -144,6 +182,19 @@ def series_of(name: str, rows: pd.DataFrame, label: str, key: str, unit: Unit, p
         for category, value, *ends in zip(rows[label], values, low, high, strict=True)
     ]
     return Series(name, values * unit.factor, low * unit.factor, high * unit.factor, details)
+
+
+def bars_of(title: str, rows: pd.DataFrame, label: str, parts: Mapping[str, str], unit: Unit, value_title: str) -> Bars:
+    """A row for each bar, with the total in `estimate`, `low` and `high`. `parts` gives each part's column by name.
+
+    A part's interval, for the page's hover text, is read from `COLUMN_low` and `COLUMN_high` if the rows have them.
+    """
+    series = [
+        series_of(name, rows, label, key, unit, f"{key}_" if f"{key}_low" in rows else None)
+        for name, key in parts.items()
+    ]
+    total = series_of("Total", rows, label, "estimate", unit)
+    return Bars(title, Axis("", list(rows[label])), value_title, series, total)
 
 
 def ink_on(background: str) -> str:

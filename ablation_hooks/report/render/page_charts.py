@@ -5,14 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from ablation_hooks.report.charts import DISTINCT, INK, NO_VALUE, Axis, Chart, Dots, Heatmap, Scale
+from ablation_hooks.report.charts import (
+    DISTINCT,
+    FADING,
+    INK,
+    NO_VALUE,
+    PARTS,
+    Axis,
+    Bars,
+    Chart,
+    Dots,
+    Heatmap,
+    Scale,
+    Series,
+)
 from ablation_hooks.report.wording import printable
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x")
 
 
 def plotly_chart(chart: Chart) -> dict[str, Any]:
-    spec = _heatmap(chart) if isinstance(chart, Heatmap) else _dots(chart)
+    spec = _heatmap(chart) if isinstance(chart, Heatmap) else _dots(chart) if isinstance(chart, Dots) else _bars(chart)
     spec["layout"] |= {
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
         "margin": {"l": 50, "r": 10, "t": 10, "b": 40},
@@ -40,6 +53,25 @@ def _axis(axis: Axis) -> dict[str, Any]:
         "zeroline": False,
         "fixedrange": True,
     }
+
+
+def _value_axis(title: str) -> dict[str, Any]:
+    return {
+        "title": {"text": _text(title), "standoff": 8},
+        "automargin": True,
+        "fixedrange": True,
+        "zeroline": False,
+        "exponentformat": "none",
+    }
+
+
+def _hover(series: Series) -> dict[str, Any]:
+    return {"hovertext": [_text(detail) for detail in series.details], "hoverinfo": "text"}
+
+
+def _interval_ends(series: Series) -> np.ndarray:
+    """For lines and not error bars, which cannot show an interval that lies beside its estimate."""
+    return np.column_stack([series.low, series.high, np.full(len(series.low), np.nan)]).ravel()
 
 
 def _heatmap(chart: Heatmap) -> dict[str, Any]:
@@ -75,11 +107,20 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
         {"type": "rect", "x0": i - 0.5, "x1": i + 0.5, "y0": i - 0.5, "y1": i + 0.5, "line": {"width": 1.5}}
         for i in range(rows if chart.outline_diagonal else 0)
     ]
+    veil = {
+        "type": "rect",
+        "x0": -0.5,
+        "x1": columns - 0.5,
+        "fillcolor": "white",
+        "opacity": FADING,
+        "line": {"width": 0},
+    }
+    veils = [veil | {"y0": start - 0.5, "y1": stop - 0.5} for start, stop in chart.faded_spans()]
     layout = {
         "xaxis": _axis(chart.columns) | {"range": [-0.5, columns - 0.5]},
         "yaxis": _axis(chart.rows) | {"range": [rows - 0.5, -0.5]},
         "plot_bgcolor": NO_VALUE,
-        "shapes": outlines,
+        "shapes": outlines + veils,
         "legend": {"itemclick": False, "itemdoubleclick": False},
         "height": max(rows * (32 if rows <= 20 else 20) + 70, 270),
     }
@@ -91,25 +132,16 @@ def _dots(chart: Dots) -> dict[str, Any]:
     for index, series in enumerate(chart.series):
         x, color = chart.positions(index), DISTINCT[index % len(DISTINCT)]
         shared = {"type": "scatter", "legendgroup": str(index), "name": _text(series.name)}
-        # Lines and not error bars, which cannot show an interval that lies beside its estimate.
-        ends = np.column_stack([series.low, series.high, np.full(len(x), np.nan)]).ravel()
         line = {"mode": "lines", "line": {"color": color, "width": 2}, "showlegend": False, "hoverinfo": "skip"}
         marker = {"color": color, "size": 8, "symbol": _SYMBOLS[index % len(_SYMBOLS)]}
-        hover = {"hovertext": [_text(detail) for detail in series.details], "hoverinfo": "text"}
-        traces.append(shared | line | {"x": x.repeat(3), "y": ends})
+        traces.append(shared | line | {"x": x.repeat(3), "y": _interval_ends(series)})
         dots = {"mode": "lines+markers" if chart.joined else "markers", "marker": marker, "line": {"color": color}}
-        traces.append(shared | hover | dots | {"x": x, "y": series.values})
+        traces.append(shared | _hover(series) | dots | {"x": x, "y": series.values})
     count = len(chart.categories.labels)
     reference = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": chart.reference, "y1": chart.reference}
     layout = {
         "xaxis": _axis(chart.categories) | {"range": [-0.6, count - 0.4]},
-        "yaxis": {
-            "title": {"text": _text(chart.value_title), "standoff": 8},
-            "automargin": True,
-            "fixedrange": True,
-            "zeroline": False,
-            "exponentformat": "none",
-        },
+        "yaxis": _value_axis(chart.value_title),
         "shapes": [reference | {"line": {"color": "#666666", "width": 1}}] * (chart.reference is not None),
         "showlegend": len(chart.series) > 1,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
@@ -117,3 +149,34 @@ def _dots(chart: Dots) -> dict[str, Any]:
         "height": 360,
     }
     return {"data": traces, "layout": layout, "width": max(count * max(44, 22 * len(chart.series)) + 100, 640)}
+
+
+def _bars(chart: Bars) -> dict[str, Any]:
+    y, total = np.arange(len(chart.categories.labels)), chart.total
+    bar = {"type": "bar", "orientation": "h", "y": y, "width": 0.7}
+    traces = [
+        bar
+        | _hover(part)
+        | {"name": _text(part.name), "x": part.values, "marker": {"color": PARTS[index % len(PARTS)]}}
+        for index, part in enumerate(chart.parts)
+    ]
+    line = {"mode": "lines", "line": {"color": INK, "width": 2}, "showlegend": False, "hoverinfo": "skip"}
+    dot = {"mode": "markers", "marker": {"color": "white", "size": 9, "line": {"color": INK, "width": 2}}}
+    traces.append(line | {"x": _interval_ends(total), "y": y.repeat(3)})
+    traces.append(dot | _hover(total) | {"name": _text(total.name), "x": total.values, "y": y})
+    layout = {
+        "barmode": "relative",
+        "xaxis": _value_axis(chart.value_title) | {"zeroline": True, "zerolinecolor": "#666666", "showgrid": True},
+        "yaxis": _axis(chart.categories) | {"range": [len(y) - 0.4, -0.6]},
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": 1,
+            "yanchor": "bottom",
+            "itemclick": False,
+            "itemdoubleclick": False,
+        },
+        "hovermode": "closest",
+        "height": 28 * len(y) + 110,
+    }
+    return {"data": traces, "layout": layout, "width": 760}

@@ -10,13 +10,14 @@ import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.figure import Figure as Canvas
 
-from ablation_hooks.report.charts import DISTINCT, Dots, Heatmap
+from ablation_hooks.report.charts import DISTINCT, INK, PARTS, Bars, Dots, Heatmap
 from ablation_hooks.report.document import Figure
 from ablation_hooks.report.render.print_heatmaps import heatmap_canvas
 from ablation_hooks.report.wording import printable
 
 _WIDTH = 6.9
 _MARKERS = "osD^vPX"
+_ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0, "columnspacing": 1}
 _WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans Thai", "Noto Sans Devanagari", "Arial Unicode MS", "Microsoft YaHei")
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # `$x$` is a name, not a formula.
@@ -53,15 +54,48 @@ def canvas_of(figure: Figure, stamps: Sequence[str]) -> Canvas:
     footer = [printable(line) for line in (figure.key, *stamps) if line]
     if maps := [panel for panel in figure.panels if isinstance(panel, Heatmap)]:
         return heatmap_canvas(maps, _WIDTH * 72, footer)
+    if bars := [panel for panel in figure.panels if isinstance(panel, Bars)]:
+        return _bar_plots(bars, footer)
     return _dot_plots([panel for panel in figure.panels if isinstance(panel, Dots)], footer)
+
+
+def _canvas(width: float, height: float, footer: Sequence[str]) -> Canvas:
+    lines = [line for text in footer for line in textwrap.wrap(text, round(width * 19))]
+    canvas = Canvas(figsize=(width, height + 0.11 * len(lines)), layout="constrained")
+    canvas.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=6.5, color="#444444")
+    return canvas
+
+
+def _bar_plots(panels: Sequence[Bars], footer: Sequence[str]) -> Canvas:
+    heights = [0.19 * len(panel.categories.labels) + 0.2 for panel in panels]
+    canvas = _canvas(5.2, sum(heights) + 0.75 * len(panels), footer)
+    column = canvas.subplots(len(panels), squeeze=False, height_ratios=heights).ravel()
+    for axes, chart in zip(column, panels, strict=True):
+        y, total = range(len(chart.categories.labels)), chart.total
+        handles: list[Any] = [
+            axes.barh(y, part.values, 0.7, left=starts, color=PARTS[index % len(PARTS)])
+            for index, (part, starts) in enumerate(zip(chart.parts, chart.starts(), strict=True))
+        ]
+        axes.hlines(y, total.low, total.high, color=INK, linewidth=1)
+        handles += axes.plot(total.values, y, "o", color=INK, markerfacecolor="white", markersize=4)
+        axes.axvline(0, color="#666666", linewidth=0.6, zorder=1)
+        low, high = chart.extent()
+        axes.set_yticks(y, [textwrap.fill(printable(label), 32) for label in chart.categories.labels])
+        axes.set(xlim=(low - (high - low) / 30, high + (high - low) / 30), ylim=(len(y) - 0.4, -0.6), axisbelow=True)
+        axes.set(xlabel=textwrap.fill(printable(chart.value_title), 60), ylabel=printable(chart.categories.title))
+        axes.grid(axis="x", color="#e8e8e8", linewidth=0.5)
+        axes.tick_params(axis="y", length=0)
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        names = [printable(series.name) for series in (*chart.parts, total)]
+        title = textwrap.fill(printable(chart.title), 60) or None
+        axes.legend(handles, names, ncols=4, title=title, handlelength=1, handletextpad=0.4, **_ABOVE)
+    return canvas
 
 
 def _dot_plots(panels: Sequence[Dots], footer: Sequence[str]) -> Canvas:
     room = max(len(panel.categories.labels) * max(0.3, 0.13 * len(panel.series)) for panel in panels)
     width = min(_WIDTH, max(room + 0.8, 5.2))
-    lines = [line for text in footer for line in textwrap.wrap(text, round(width * 19))]
-    canvas = Canvas(figsize=(width, 2.6 * len(panels) + 0.11 * len(lines)), layout="constrained")
-    canvas.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=6.5, color="#444444")
+    canvas = _canvas(width, 2.6 * len(panels), footer)
     for axes, chart in zip(canvas.subplots(len(panels), squeeze=False).ravel(), panels, strict=True):
         handles = []
         for index, series in enumerate(chart.series):
@@ -83,8 +117,7 @@ def _dot_plots(panels: Sequence[Dots], footer: Sequence[str]) -> Canvas:
         if len(chart.series) > 1:
             names = [printable(series.name) for series in chart.series]
             across = max(1, min(len(names), int(canvas.get_figwidth() * 15 / (max(map(len, names)) + 4))))
-            place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
-            axes.legend(handles, names, ncols=across, title=title or None, handletextpad=0.1, columnspacing=1, **place)
+            axes.legend(handles, names, ncols=across, title=title or None, handletextpad=0.1, **_ABOVE)
         else:
             axes.set_title(title)
     return canvas

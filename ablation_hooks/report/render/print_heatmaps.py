@@ -19,7 +19,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.textpath import TextPath, text_to_path
 from matplotlib.transforms import Affine2D
 
-from ablation_hooks.report.charts import NO_VALUE, Heatmap, Legend, Scale, ink_on
+from ablation_hooks.report.charts import FADING, NO_VALUE, Heatmap, Legend, Scale, ink_on
 from ablation_hooks.report.wording import printable
 
 _LARGEST_CELL = 19
@@ -115,6 +115,9 @@ def _cells(axes: Axes, chart: Heatmap, colors: ScalarMappable, x: float, y: floa
         if mark := chart.marks[row][column]:
             place = x + (column + 0.5) * cell, y + (row + 0.5) * cell
             marks.setdefault(printable(mark), []).append((*place, ink_on(chart.scale.color(value))))
+    for start, stop in chart.faded_spans():
+        corner, height = (x, y + start * cell), (stop - start) * cell
+        axes.add_artist(Rectangle(corner, columns * cell, height, facecolor="white", alpha=FADING, lw=0, zorder=4))
     for index in range(rows if chart.outline_diagonal else 0):
         axes.add_artist(Rectangle((x + index * cell, y + index * cell), cell, cell, fill=False, lw=0.8, zorder=2))
 

@@ -1,16 +1,18 @@
 """A document in the terminal. Colour adds nothing that the text lacks, and no number is ever cut short."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from rich.cells import cell_len, chop_cells
+import numpy as np
+from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from ablation_hooks.report.charts import ink_on
-from ablation_hooks.report.document import Document, Medium, Paragraph, Section, Table
-from ablation_hooks.report.wording import printable
+from ablation_hooks.report.charts import PARTS, Bars, ink_on
+from ablation_hooks.report.document import Document, Figure, Medium, Paragraph, Section, Table
+from ablation_hooks.report.wording import Unit, printable
 
 _WIDEST_PROSE = 100
 _LONGEST_NAME = 40
@@ -45,6 +47,8 @@ def print_section(section: Section, console: Console) -> None:
             _print_table(block, console, titled=block.title != section.title)
         elif isinstance(block, Paragraph):
             print_prose(block.text, console)
+        elif isinstance(block, Figure):
+            _print_figure(block, console)
 
 
 def working(text: str, console: Console) -> AbstractContextManager[object]:
@@ -78,6 +82,47 @@ def _print_heading(title: str, console: Console) -> None:
     console.print()
     print_prose(title, console, "bold")
     console.print(Text("=" * min(cell_len(plain(title, console)), console.width)))
+
+
+def _print_figure(figure: Figure, console: Console) -> None:
+    """Only bars can be drawn in text."""
+    print_prose(figure.title, console, "bold")
+    for chart in figure.panels:
+        if isinstance(chart, Bars):
+            _print_bars(chart, console)
+    if note := f"{figure.caption} {figure.key}".strip():
+        print_prose(note, console, "dim")
+
+
+def _print_bars(chart: Bars, console: Console) -> None:
+    """Each part has a character of its own. The total and its interval stand beside the bar."""
+    labels = [plain(label, console) for label in chart.categories.labels]
+    low, high = chart.extent()
+    unit = Unit(max(2 - math.floor(math.log10(high - low)), 0), signed=True)
+    ends = zip(chart.total.values, chart.total.low, chart.total.high, strict=True)
+    totals = [plain(unit.with_interval(*numbers), console) for numbers in ends]
+    name_width, total_width = _width("", labels, numeric=False), _width("", totals, numeric=True)
+    room = max(min(console.width, _WIDEST_PROSE) - name_width - total_width - 6, 8)
+    step = (high - low) / room
+    fills = "█▒░▓▚" if console.encoding.startswith("utf") else "#=.+:"
+    looks = [(fills[index % len(fills)], PARTS[index % len(PARTS)]) for index in range(len(chart.parts))]
+    if chart.title:
+        print_prose(chart.title, console)
+    starts = chart.starts()
+    for row, (label, total) in enumerate(zip(labels, totals, strict=True)):
+        left, right = Text(), Text()
+        for part, start, look in zip(chart.parts, starts[:, row], looks, strict=True):
+            # Rounded at the ends, so that errors do not add up along the bar.
+            value = np.nan_to_num(part.values[row])
+            piece = Text.assemble((look[0] * abs(round((start + value) / step) - round(start / step)), look[1]))
+            left, right = (piece + left, right) if value < 0 else (left, right + piece)
+        left.pad_left(round(-low / step) - len(left))
+        right.pad_right(round(high / step) - len(right))
+        first, *rest = chop_cells(label, name_width) or [""]
+        line = Text.assemble(set_cell_size(first, name_width + 2), left, "|", right, total.rjust(total_width + 2))
+        console.print(Text("\n").join([line, *map(Text, rest)]), soft_wrap=True)
+    legend = ", ".join(f"{fill} {part.name}" for part, (fill, _) in zip(chart.parts, looks, strict=True))
+    print_prose(f"{legend}; | zero. Right: {chart.total.name.lower()} and 95% CI. {chart.value_title}.", console)
 
 
 def _print_table(table: Table, console: Console, *, titled: bool) -> None:
