@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from ablation_hooks.data.keeping import check_names
+from ablation_hooks.data.text import column_key
 from ablation_hooks.errors import UserError, first_line, unknown
 
 # A language names a folder of the run, and reports keep `all` for the languages pooled.
@@ -37,6 +39,13 @@ class TaskConfig:
     parallel_splits: list[str] = field(default_factory=list)
     parallel_files: list[str] = field(default_factory=list)
     cluster_size: int = 1
+    keep: list[str] = field(default_factory=list)
+
+    def keeping(self, columns: Iterable[str]) -> "TaskConfig":
+        """The task, with these columns of the data kept too."""
+        keep = list(dict.fromkeys(map(column_key, [*self.keep, *columns])))
+        check_names(keep, [*self.texts, *(alias for alias, own in self.column_aliases.items() if own in self.texts)])
+        return replace(self, keep=keep)
 
     def canonical_label(self, text: str) -> str | None:
         """The task's name for a label as a checkpoint or a data file spells it."""

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ablation_hooks.data.quotes import are_quoted
+from ablation_hooks.data.text import column_key as column_key
 from ablation_hooks.errors import UserError
 
 LONGEST_CELL = 100_000
@@ -39,10 +40,6 @@ class _Form:
     """The lines before the first row."""
     padded: bool
     quoted: bool = True
-
-
-def column_key(name: object) -> str:
-    return "_".join(str(name).casefold().split())
 
 
 def read_text_table(path: Path, header: Collection[str], sentences: Sentences | None = None) -> pd.DataFrame:

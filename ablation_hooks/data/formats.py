@@ -20,6 +20,8 @@ from ablation_hooks.digests import digest
 from ablation_hooks.errors import UserError, first_line
 
 SPLIT = "split"
+KEPT = "kept "
+"""Begins the name of a column that a run keeps, which may be the id column too."""
 
 
 @dataclass(frozen=True)
@@ -88,16 +90,27 @@ def _chosen(task: TaskConfig, names: Sequence[str], where: str, doubts: list[str
             f"{where} has no column {missing[0]!r}. The task {task.task} needs {', '.join(needed)}; it has "
             f"{', '.join(name.strip() for name in names[:20]) or 'none'}. Rename them, or give --task one that fits."
         )
+    for key in task.keep:
+        found = [name for name in names if column_key(name) == key]
+        if len(found) != 1:
+            others = ", ".join(name.strip() for name in names[:20] if name not in [chosen[own] for own in needed])
+            count = "two columns" if found else "no column"
+            raise UserError(f"{where} has {count} {key!r} to keep. Besides texts and labels it has {others or 'none'}.")
+        chosen[KEPT + key] = found[0]
     return chosen
 
 
 def _from_dataset(task: TaskConfig, rows: datasets.Dataset, name: str) -> Table:
     doubts: list[str] = []
     chosen = _chosen(task, rows.column_names, name, doubts)
-    rows = rows.select_columns(list(chosen.values()))
-    if renamed := {theirs: own for own, theirs in chosen.items() if theirs != own}:
-        rows = rows.rename_columns(renamed)
-    return Table(rows, name, doubts=doubts)
+    own_names = {theirs: own for own, theirs in reversed(chosen.items())}
+    own_rows = rows.select_columns(list(dict.fromkeys(chosen.values())))
+    if renamed := {theirs: own for theirs, own in own_names.items() if theirs != own}:
+        own_rows = own_rows.rename_columns(renamed)
+    for own, theirs in chosen.items():
+        if own_names[theirs] != own:
+            own_rows = own_rows.add_column(own, rows.data.column(theirs))
+    return Table(own_rows, name, doubts=doubts)
 
 
 def _in_memory(columns: dict[str, Any], path: Path) -> datasets.Dataset:
@@ -110,7 +123,7 @@ def _delimited(task: TaskConfig, path: Path) -> Table:
     sentences = Sentences([*task.texts, task.label], cache(partial(is_label, task)))
     frame = read_text_table(path, _spellings(task), sentences)
     chosen = _chosen(task, list(frame.columns), str(path), sentences.doubts)
-    if (short := frame[list(chosen.values())].isna().any(axis=1)).any():
+    if (short := frame[list(set(chosen.values()))].isna().any(axis=1)).any():
         raise UserError(
             f"{path} has only {frame.loc[short.idxmax()].count()} of its {frame.shape[1]} cells on line "
             f"{short.idxmax()}. Complete the row, or put quotes around a text that runs over several lines."

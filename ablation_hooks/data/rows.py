@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ablation_hooks.data.definition import TaskConfig, is_language
 from ablation_hooks.data.delimited import LONGEST_CELL
-from ablation_hooks.data.formats import SPLIT, Table
+from ablation_hooks.data.formats import KEPT, SPLIT, Table
 from ablation_hooks.data.gold import label_index, plain, takes_numbers
 from ablation_hooks.errors import UserError
 
@@ -22,7 +22,7 @@ class Rows:
     texts: datasets.Dataset
     about: pd.DataFrame
     """`label` (an index, or NO_GOLD), `numbered` (it was a bare number), `empty` (a text is), `table` and `row` (where
-    it stands); and those of `language`, `split`, `id` and `cluster` that the data has."""
+    it stands); and those of `language`, `split`, `id` and `cluster` that the data has; and those to keep."""
 
     def take(self, places: np.ndarray) -> "Rows":
         if np.array_equal(places, np.arange(len(self.about))):
@@ -63,6 +63,8 @@ def checked(task: TaskConfig, table: Table, by_split: bool) -> Rows:
     for key, column in (("id", task.id), ("cluster", task.cluster)):
         if column in present:
             about[key] = _read(table, column, str)
+    for name in task.keep:
+        about[KEPT + name] = _read(table, KEPT + name, str)
     if task.language in present:
         about["language"] = _read(table, task.language, task.canonical_language)
     if by_split and SPLIT in present:
@@ -91,7 +93,7 @@ def languages_of(rows: Rows) -> list[str]:
 def _read(table: Table, column: str, meaning: Callable[[str], Any], what: str = "", cure: str = "") -> np.ndarray:
     """What each cell means. A number stands for the file's own name of that class, if it has any."""
     values = table.rows.data.column(column).to_pandas()
-    codes, distinct = pd.factorize(values.map(str) if values.dtype == object else values, use_na_sentinel=False)
+    codes, distinct = pd.factorize(values.map(plain) if values.dtype == object else values, use_na_sentinel=False)
     names = {str(number): name for number, name in enumerate(getattr(table.rows.features[column], "names", ()))}
     texts = [names.get(text, text) for text in map(plain, distinct)]
     meanings = [meaning(text) for text in texts]

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ablation_hooks.data.definition import TaskConfig
+from ablation_hooks.data.formats import KEPT
 from ablation_hooks.data.gold import NO_GOLD
+from ablation_hooks.data.keeping import kept
 from ablation_hooks.data.rows import Rows
 from ablation_hooks.data.sources import Source
 from ablation_hooks.data.translations import first_texts, has_clusters, labelled, own_clusters
@@ -37,6 +39,8 @@ class Split:
     doubts: Sequence[str]
     notes: Sequence[str]
     """Which files were read, where that is not plain."""
+    kept: pd.DataFrame | None = None
+    """The columns that the task keeps, with a row for each item."""
 
     def columns(self, items: Sequence[int]) -> list[list[str]]:
         """The tokenizer's arguments for these items."""
@@ -79,7 +83,8 @@ def read_split(task: TaskConfig, split: str, language: str, source: Source) -> S
         fingerprint = digest(fingerprint, [text.encode() for name in task.texts for text in batch[name]])
     numbered = bool(rows.about["numbered"].any())
     doubts = [*source.doubts, *doubts]
-    return Split(rows.texts, labels, clusters, fingerprint, shared, int(left_out.sum()), numbered, doubts, source.notes)
+    unlabelled, columns = int(left_out.sum()), _kept(task, rows)
+    return Split(rows.texts, labels, clusters, fingerprint, shared, unlabelled, numbered, doubts, source.notes, columns)
 
 
 def are_parallel(splits: Mapping[str, Split]) -> bool:
@@ -107,6 +112,13 @@ def data_warnings(splits: Mapping[str, Split]) -> list[str]:
 
 def data_notes(splits: Iterable[Split]) -> list[str]:
     return list(dict.fromkeys(note for split in splits for note in split.notes))
+
+
+def _kept(task: TaskConfig, rows: Rows) -> pd.DataFrame | None:
+    if not task.keep:
+        return None
+    texts = [" ".join(row) for row in zip(*rows.texts.to_dict().values(), strict=True)]
+    return pd.DataFrame(kept({name: rows.about[KEPT + name].tolist() for name in task.keep}, texts))
 
 
 def _block_doubts(task: TaskConfig, rows: Rows, clusters: np.ndarray, language: str) -> list[str]:

@@ -1,8 +1,18 @@
-"""A text file's lines."""
+"""A text file's lines, and the spelling of names."""
 
+import unicodedata
 from pathlib import Path
 
 from ablation_hooks.errors import UserError
+
+
+def column_key(name: object) -> str:
+    return "_".join(folded(str(name)).split())
+
+
+def folded(name: str) -> str:
+    """For comparing names: case, spaces around it and the way in which accents are encoded do not count."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def read_lines(path: Path) -> list[str]:

@@ -26,6 +26,7 @@ from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import evaluating, layout_of, unwrapped
 from ablation_hooks.runs.counts import truncation
 from ablation_hooks.runs.files import write_atomically
+from ablation_hooks.runs.kept_columns import write_columns
 from ablation_hooks.runs.lock import locked
 from ablation_hooks.runs.manifest import Manifest, write_manifest
 from ablation_hooks.runs.run import Run, load_run
@@ -123,6 +124,7 @@ class _Sweep:
         for doubt in manifest["warnings"]:
             warnings.warn(doubt, stacklevel=2)
         write_manifest(self._folder, manifest)
+        write_columns(self._folder, manifest, {code: each.columns for code, each in self._subject.samples.items()})
         return manifest, has_results
 
     def _announce(self, plan: Plan, jobs: Sequence[Job]) -> None:

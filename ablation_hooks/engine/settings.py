@@ -46,6 +46,7 @@ class Settings(Options):
         type=int,
     )
     label_order: Sequence[str] = option((), "A,B,C", "the model's outputs, for a checkpoint without label names")
+    keep: Sequence[str] = option((), "COLUMNS", "columns of the data to store with the run, such as genre; never texts")
     grid: Sequence[str] = option(
         (), "GRIDS", "any of single,all-but-one,layer, or none (default: all three, or none with --heads)"
     )
@@ -84,7 +85,7 @@ class Settings(Options):
 
     def __post_init__(self) -> None:
         self._as_paths("task", "data", "out", "source", "target", "include_path")
-        self._as_lists("languages", "label_order")
+        self._as_lists("languages", "label_order", "keep")
         folders = [self.plugins] if isinstance(self.plugins, str | PathLike) else self.plugins
         self.plugins = [fspath(folder) for folder in folders]
         conditions = [self.heads] if isinstance(self.heads, str) else self.heads
@@ -107,6 +108,8 @@ class Settings(Options):
                 "--task translation takes either --source FILE --target FILE, or --data DIR --split NAME "
                 "--languages en-de for the files DIR/NAME.en and DIR/NAME.de."
             )
+        if self.keep:
+            raise UserError("Translation's files have no columns. Leave out --keep.")
         if self.prefix and self.data and len(directions(self.languages)) > 1:
             raise UserError("--prefix would ask for the same in every direction. Give each a run of its own.")
 

@@ -23,6 +23,8 @@ class Sample:
     digest: str
     alignment: str
     """A digest of what parallel items share, such as their labels."""
+    columns: pd.DataFrame | None = None
+    """Those of the data that `--keep` names."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import pandas as pd
 from ablation_hooks.errors import UserError, unknown
 from ablation_hooks.hooks.conditions import condition_order
 from ablation_hooks.runs import audit, summary
+from ablation_hooks.runs.kept_columns import read_columns
 from ablation_hooks.runs.manifest import Manifest, read_manifest
 from ablation_hooks.runs.units import read_units, unit_paths
 
@@ -31,6 +32,11 @@ class Run:
     def languages(self) -> list[str]:
         """The languages that have results."""
         return [language for language in self.manifest["languages"] if unit_paths(self.path, language)]
+
+    def kept_columns(self) -> pd.DataFrame:
+        """The data's columns that `--keep` named, as categories, indexed by language and item."""
+        parts = {code: read_columns(self.path, self.manifest, code) for code in self.manifest["languages"]}
+        return pd.concat(parts, names=["language", "item"]).astype("category")
 
     def examples(self, language: str | None = None) -> pd.DataFrame:
         """One row for each language, item and condition. Name a language to hold less in memory."""
@@ -56,6 +62,9 @@ class Run:
         for grouping in dict.fromkeys([*GROUPINGS, *others]):
             groups = pd.Categorical([about[code].get(grouping) for code in languages])
             rows[grouping if grouping in GROUPINGS else OWN_GROUPING + grouping] = groups.take(language_codes)
+        if len(kept := self.kept_columns()):
+            places = kept.index.get_indexer(pd.MultiIndex.from_frame(rows[["language", "item"]]))
+            rows = rows.assign(**{name: kept[name].array.take(places, allow_fill=True) for name in kept})
         order = np.lexsort((rows["condition"].cat.codes, rows["item"], language_codes))
         return rows.take(order).reset_index(drop=True)
 

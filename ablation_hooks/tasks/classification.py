@@ -39,7 +39,7 @@ class Classifier:
     def __init__(
         self, model: nn.Module | str | PathLike[str], tokenizer: Any, settings: Settings, device: torch.device
     ) -> None:
-        self._settings, self._task = settings, get_task(settings.task)
+        self._settings, self._task = settings, get_task(settings.task).keeping(settings.keep)
         sources = locate(self._task, settings.data, settings.split, settings.languages)
         self._splits = {code: read_split(self._task, settings.split, code, each) for code, each in sources.items()}
         self._loaded = classifier_of(model, tokenizer, len(self._task.labels), device)
@@ -49,7 +49,9 @@ class Classifier:
         self.samples, self._counts = {}, {}
         for code, split in self._splits.items():
             alignment = split.alignment or digest(split.labels.tolist())
-            self.samples[code] = Sample(self._task.languages.get(code, {}), split.clusters, split.digest, alignment)
+            self.samples[code] = Sample(
+                self._task.languages.get(code, {}), split.clusters, split.digest, alignment, split.kept
+            )
             items = shuffled(split.clusters, settings.seed)[: settings.limit].tolist()
             self._counts[code] = count_tokens(self._loaded.tokenizer, split, sorted(items), self._max_length)
 

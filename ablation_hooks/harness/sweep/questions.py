@@ -7,9 +7,13 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from lm_eval.api.task import ConfigurableTask
 from scipy.special import log_softmax, logsumexp
 
+from ablation_hooks.data.gold import plain
+from ablation_hooks.data.keeping import check_names, kept
+from ablation_hooks.data.text import column_key
 from ablation_hooks.digests import function_digest
 from ablation_hooks.errors import UserError, unknown
 
@@ -123,6 +127,21 @@ def questions_of(task: Any, metric: str) -> list[Question]:
             )
         questions.append(Question(task, metric, instances, choices, sorted(set(map(int, gold)))))
     return questions
+
+
+def kept_fields(questions: Sequence[Question], names: Sequence[str]) -> pd.DataFrame | None:
+    """The fields of the documents that `--keep` names."""
+    if not names:
+        return None
+    check_names(names, texts=())
+    documents = [question.instances[0].doc for question in questions]
+    fields = {column_key(name): name for name in documents[0]}
+    for name in names:
+        if column_key(name) not in fields:
+            raise unknown("column", name, fields.values())
+    columns = {name: [plain(document.get(fields[column_key(name)])) for document in documents] for name in names}
+    prompts = [" ".join(text for each in question.instances for text in each.args) for question in questions]
+    return pd.DataFrame(kept(columns, prompts))
 
 
 def _listed(target: Any) -> list[Any]:

@@ -19,7 +19,13 @@ from ablation_hooks.engine.subject import Sample, Scorer
 from ablation_hooks.harness.sweep import languages
 from ablation_hooks.harness.sweep.loading import language_model
 from ablation_hooks.harness.sweep.passes import Passes, Posed, checked_passes
-from ablation_hooks.harness.sweep.questions import questions_of, scores_itself, scoring_digest, shared_metrics
+from ablation_hooks.harness.sweep.questions import (
+    kept_fields,
+    questions_of,
+    scores_itself,
+    scoring_digest,
+    shared_metrics,
+)
 from ablation_hooks.harness.sweep.requests import Reader
 from ablation_hooks.harness.sweep.selection import as_the_harness, selected_tasks
 from ablation_hooks.hooks.conditions import Condition
@@ -83,7 +89,8 @@ class MultipleChoice:
         prompts = [digest(*(instance.args for instance in question.instances)) for question in questions]
         groups = languages.LANGUAGES.get(key, {"name": task.config.task})
         fingerprint = digest(prompts, gold, scoring_digest(task))
-        return Sample(groups, languages.clusters(task, len(questions)), fingerprint, digest(gold))
+        columns = kept_fields(questions, self._settings.keep)
+        return Sample(groups, languages.clusters(task, len(questions)), fingerprint, digest(gold), columns)
 
     def _doubts(self) -> Iterator[str]:
         tasks, (metric, *others) = list(self._tasks.values()), self._metrics
