@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 from pages import REPORTS, filled, write_figures, write_page
+from restore import require
 
 from ablation_hooks import load_language_id
 from ablation_hooks.report.charts import Axis, Dots, series_of
@@ -26,6 +27,7 @@ _WORDS = {
 
 def tables() -> dict[str, pd.DataFrame]:
     """Each table of all runs, with the columns `model`, `kind` and `pair`."""
+    require(FOLDER / "runs")
     runs = [_tables_of(folder) for folder in sorted((FOLDER / "runs").iterdir())]
     return {name: pd.concat([run[name] for run in runs], ignore_index=True) for name in runs[0]}
 
@@ -49,6 +51,7 @@ def figure(changes: pd.DataFrame, kind: str) -> Figure:
 
 
 def _tables_of(folder: Path) -> dict[str, pd.DataFrame]:
+    require(folder / "scores.safetensors")
     results, model = load_language_id(folder), folder.name.partition("-")[0]
     settings = results.scores.description["settings"]
     keys = {"model": model, "kind": KINDS[settings["code_mixed"]], "pair": settings["pair"]}

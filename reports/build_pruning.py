@@ -3,12 +3,19 @@
 from types import SimpleNamespace
 
 import pandas as pd
-from pages import REPORTS, filled, numbers_of, write_page
+from pages import REPORTS, copy_from_runs, filled, numbers_of, write_page
 
 from ablation_hooks.report.pruning.chosen import RELATIVE
 from ablation_hooks.report.wording import CORRELATION
 
 FOLDER = REPORTS / "pruning"
+COPIED = {
+    "curve.png": "15-languages/figures/curve.png",
+    "curves-by-language.png": "15-languages/figures/curves-by-language.png",
+    "scores-shapley.png": "15-languages/figures/scores-shapley.png",
+    "curve-english.png": "by-english/figures/curve.png",
+    "pruned.json": "by-english/pruned.json",
+}
 
 
 def runs() -> tuple[SimpleNamespace, SimpleNamespace]:
@@ -33,3 +40,4 @@ def within_a_point(curve: pd.DataFrame, column: str) -> float:
 
 if __name__ == "__main__":
     write_page(FOLDER, page(*runs()))
+    copy_from_runs(FOLDER, COPIED)

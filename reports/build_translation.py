@@ -3,7 +3,7 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
-from pages import REPORTS, filled, numbers_of, write_figures, write_page
+from pages import REPORTS, copy_from_runs, filled, numbers_of, write_figures, write_page
 
 from ablation_hooks.report.charts import series_of
 from ablation_hooks.report.document import Figure
@@ -13,6 +13,7 @@ from ablation_hooks.report.translation.probes import accuracy_chart
 from ablation_hooks.report.wording import PERCENT
 
 FOLDER = REPORTS / "translation"
+COPIED = {"aligners.png": "t5-small/figures/aligners.png"}
 # Xu et al.'s accuracies, for the layers whose numbers we could obtain.
 PAPERS = {"encoder": {0: 0.407, 6: 0.492}, "decoder": {6: 0.701}}
 
@@ -37,3 +38,4 @@ if __name__ == "__main__":
     probed, trained = runs()
     write_page(FOLDER, page(probed, trained))
     write_figures(FOLDER, [figure(probed, side) for side in PAPERS])
+    copy_from_runs(FOLDER, COPIED)

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from pages import REPORTS, filled, numbers_of, write_figures, write_page
+from pages import REPORTS, copy_from_runs, filled, numbers_of, write_figures, write_page
 
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Figure
@@ -11,6 +11,7 @@ from ablation_hooks.report.winograd.baselines import METHODS
 from ablation_hooks.report.wording import PERCENT
 
 FOLDER = REPORTS / "winograd"
+COPIED = {"answer.png": "xlm-r-large/figures/answer.png"}
 MODELS = {"mbert": "mBERT", "xlm-r-large": "XLM-R large"}
 # As the authors' script for their pictures fixes them.
 PAPERS_HEADS = ("L9H10", "L10H1", "L7H4", "L9H2", "L0H0")
@@ -39,3 +40,4 @@ if __name__ == "__main__":
     found = runs()
     write_page(FOLDER, page(found))
     write_figures(FOLDER, [figure(found)])
+    copy_from_runs(FOLDER, COPIED)

@@ -6,6 +6,7 @@ from typing import cast
 
 import pandas as pd
 from pages import REPORTS, filled, write_figures, write_page
+from restore import require
 from xnli_findings import findings
 from xnli_tables import MODELS, analysed, read_tables, write_tables
 
@@ -21,6 +22,7 @@ from ablation_hooks.runs.training_record import FILE_NAME, read_record
 
 FOLDER = REPORTS / "xnli"
 TABLES = FOLDER / "tables"
+RUNS = ("english", "english-baselines", "english-mean", "english-again", "all", "all-baselines")
 # Accuracy, trained on English and on all languages. Yang's is from RuilinYang-beta/mBERT_head_ablation's result arrays.
 PUBLISHED = pd.DataFrame(
     {
@@ -105,6 +107,7 @@ def _layers(tables: SimpleNamespace) -> Figure:
 
 
 if __name__ == "__main__":
+    require(*(FOLDER / "runs" / name / "run.json" for name in RUNS), FOLDER / "models" / "english-again" / FILE_NAME)
     analyses, computed = analysed(FOLDER / "runs")
     write_tables(TABLES, computed)
     kept = read_tables(TABLES)

@@ -1,12 +1,14 @@
 """What the reports' builders share: a page from its template, and figures through the package's own drawing."""
 
 import json
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import jinja2
 import pandas as pd
+from restore import require
 
 from ablation_hooks.report.document import Figure
 from ablation_hooks.report.render.print_figures import draw
@@ -18,6 +20,7 @@ REPORTS = Path(__file__).parent
 
 def numbers_of(run: Path) -> SimpleNamespace:
     """A run's report.json, with each table as a DataFrame under its own name."""
+    require(run / "report.json")
     numbers = json.loads((run / "report.json").read_bytes())
     return SimpleNamespace(**numbers | {name: pd.DataFrame(rows) for name, rows in numbers["tables"].items()})
 
@@ -38,6 +41,12 @@ def write_page(folder: Path, page: str) -> None:
 def write_figures(folder: Path, figures: list[Figure]) -> None:
     for figure in figures:
         (folder / f"{figure.name}.png").write_bytes(draw(figure)["png"])
+
+
+def copy_from_runs(folder: Path, files: dict[str, str]) -> None:
+    """Git ignores runs/, so what a page shows or links of it is kept beside the page."""
+    for name, source in files.items():
+        shutil.copyfile(folder / "runs" / source, folder / name)
 
 
 def row(table: Any, **keys: Any) -> Any:

@@ -3,6 +3,7 @@
 # It ends by timing the shapes, so run nothing beside it.
 set -euo pipefail
 data=$(realpath "$1")
+mkdir -p "$(dirname "$0")/runs"
 cd "$(dirname "$0")/runs"
 # Through a link, so that the reports record no path of one machine.
 ln -sfn "$data" data

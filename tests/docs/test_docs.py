@@ -88,6 +88,7 @@ def test_links_lead_somewhere():
         for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"
+            assert not re.search(r"reports/[^/]+/(runs|models)/", target.as_posix()), f"git ignores {path}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor

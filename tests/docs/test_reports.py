@@ -17,11 +17,13 @@ from ablation_hooks import analyze, load_run
 from ablation_hooks.report.wording import PERCENT
 
 
+@pytest.mark.usefixtures("restored")
 def test_the_language_identity_page_is_that_of_its_runs():
     page = build_language_id.page(build_language_id.tables())
     assert page == (build_language_id.FOLDER / "README.md").read_text("utf-8")
 
 
+@pytest.mark.usefixtures("restored")
 def test_the_winograd_page_is_that_of_its_runs():
     runs = build_winograd.runs()
     assert build_winograd.page(runs) == (build_winograd.FOLDER / "README.md").read_text("utf-8")
@@ -29,10 +31,12 @@ def test_the_winograd_page_is_that_of_its_runs():
     assert all(run.languages["used"].sum() + len(run.counted_out) == 3961 for run in runs.values())
 
 
+@pytest.mark.usefixtures("restored")
 def test_the_pruning_page_is_that_of_its_runs():
     assert build_pruning.page(*build_pruning.runs()) == (build_pruning.FOLDER / "README.md").read_text("utf-8")
 
 
+@pytest.mark.usefixtures("restored")
 def test_the_translation_page_is_that_of_its_runs():
     t5, depth = build_translation.runs()
     page = build_translation.page(t5, depth)
@@ -42,9 +46,17 @@ def test_the_translation_page_is_that_of_its_runs():
     assert top > -0.01 and bleu >= 20
 
 
+@pytest.mark.usefixtures("restored")
 def test_the_xnli_page_is_that_of_its_tables():
     page = build_xnli.page(xnli_tables.read_tables(build_xnli.TABLES))
     assert page == (build_xnli.FOLDER / "README.md").read_text("utf-8")
+
+
+@pytest.mark.usefixtures("restored")
+@pytest.mark.parametrize("builder", [build_pruning, build_translation, build_winograd])
+def test_what_a_page_shows_of_its_runs_is_kept_beside_it(builder):
+    for name, source in builder.COPIED.items():
+        assert (builder.FOLDER / name).read_bytes() == (builder.FOLDER / "runs" / source).read_bytes()
 
 
 @cache
@@ -58,6 +70,7 @@ def changes_in(scores, by="cluster"):
 
 
 @pytest.mark.parametrize(("model", "run"), [("english", "english"), ("multilingual", "all")])
+@pytest.mark.usefixtures("restored")
 def test_the_xnli_tables_hold_the_plain_means_of_their_runs(model, run):
     runs, tables = build_xnli.FOLDER / "runs", xnli_tables.read_tables(build_xnli.TABLES / model)
     accuracy = load_run(runs / f"{run}-baselines").examples().groupby("language", observed=True)["score"].mean()
@@ -72,6 +85,7 @@ def test_the_xnli_tables_hold_the_plain_means_of_their_runs(model, run):
         assert list(stored["estimate"]) == pytest.approx(list(means.stack()[stored.index]), abs=1e-5)
 
 
+@pytest.mark.usefixtures("restored")
 def test_the_xnli_tables_of_the_two_models_hold_their_plain_accuracies_on_the_same_items():
     tables = xnli_tables.read_tables(build_xnli.TABLES)
     english, multilingual = (
@@ -111,6 +125,7 @@ def assert_paired_differences(table, first, second):
 
 
 @pytest.mark.parametrize(("check", "other"), [("hooks", "english-mean"), ("seeds", "english-again"), ("models", "all")])
+@pytest.mark.usefixtures("restored")
 def test_the_xnli_tables_of_a_check_hold_the_plain_statistics_of_its_two_runs(check, other):
     tables = xnli_tables.read_tables(build_xnli.TABLES / check)
     first, second = shared_logprobs("english", other)
@@ -125,12 +140,14 @@ def test_the_xnli_tables_of_a_check_hold_the_plain_statistics_of_its_two_runs(ch
     assert_paired_differences(tables.differences, first, second)
 
 
+@pytest.mark.usefixtures("restored")
 def test_the_xnli_models_layers_are_compared_on_the_same_items():
     table = xnli_tables.read_tables(build_xnli.TABLES / "models").layer_differences
     assert_paired_differences(table, *shared_logprobs("english", "all", r"L\d+"))
 
 
 @pytest.mark.parametrize(("seed", "run"), [("first", "english"), ("second", "english-again")])
+@pytest.mark.usefixtures("restored")
 def test_each_xnli_seed_is_compared_with_the_other_model_in_the_seeds_own_languages(seed, run):
     table = getattr(xnli_tables.read_tables(build_xnli.TABLES / "models"), f"{seed}_seed_agreement")
     (stored,) = table.query("measure == 'logprob' and language == 'all'")["same_items"]
@@ -148,6 +165,7 @@ def test_the_xnli_pages_split_is_the_first_of_those_that_it_counts(model):
 
 
 @pytest.mark.parametrize("name", ["english", "all"])
+@pytest.mark.usefixtures("restored")
 def test_an_adapters_accuracy_in_the_docs_is_that_of_its_run(name):
     run = load_run(REPORTS / "xnli" / "runs" / f"{name}-baselines")
     rows, pooled = run.examples(), analyze(run).baselines.set_index("language").loc["all"]

@@ -46,6 +46,7 @@ def parsed(lines, command):
     return [_parser().parse_args(line) for line in lines if line[0] == command]
 
 
+@pytest.mark.usefixtures("restored")
 def test_it_trains_by_the_recipes_of_the_published_adapters(study):
     lines = commands(study, "--anew")
     kept = {line[2]: line[3] for line in lines if line[:2] == ["../shrink.py", "adapter"]}
@@ -56,6 +57,7 @@ def test_it_trains_by_the_recipes_of_the_published_adapters(study):
         assert recipe == record["recipe"] | {"dtype": record["precision"]}, adapter
 
 
+@pytest.mark.usefixtures("restored")
 def test_it_sweeps_the_items_and_grids_of_the_published_runs(study):
     asked = {}
     for arguments in parsed(commands(study), "run"):
