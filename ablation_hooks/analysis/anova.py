@@ -29,15 +29,14 @@ def anova_table(reliability: Reliability, groups: Mapping[str, str]) -> pd.DataF
         raise Absent(f"The analysis needs two groups with two languages each. {members(reliability, groups)}")
     tested = {name for names in shared.values() for name in names}
     profiles = reliability.profiles.only(np.array([name in tested for name in reliability.profiles.languages]))
-    layers = pd.get_dummies(pd.Series(positions(profiles.conditions)["layer"])).to_numpy(float)
-    if layers.shape[1] < 2:
+    layers = pd.factorize(pd.Series(positions(profiles.conditions)["layer"]))[0]
+    if not layers.any():
         raise Absent("The analysis needs two layers or more.")
-    layers = layers / layers.sum(axis=0)
     codes = group_codes(profiles.languages, groups)
 
     import pingouin  # It takes seconds to load, and the short report never needs it.
 
-    cells = _levelled(profiles.means)[0] @ layers
+    cells = _layer_means(_levelled(profiles.means)[0], layers)
     language, layer = np.indices(cells.shape).reshape(2, -1)
     data = pd.DataFrame({"language": language, "layer": layer, "group": codes[language], "effect": cells.ravel()})
     data["effect"] /= max(np.abs(cells).max(), 1e-300)
@@ -90,11 +89,20 @@ def _bootstrap_p(profiles: Profiles, layers: np.ndarray, codes: np.ndarray, obse
     rng = np.random.default_rng([profiles.seed, 3])
     deviations = profiles.deviations.reshape(len(profiles.sums), -1)
     signs = rng.choice([-1.0, 1.0], (_DRAWS, len(deviations)))
-    noise = (signs @ deviations).reshape(_DRAWS, *profiles.means.shape)
     # Groups are tested in a world with only universal heads, layers in one with no effects.
-    ratios = f_ratios(_levelled(_levelled(profiles.means)[1] + noise)[0] @ layers, codes)
-    ratios[:, 1] = f_ratios(_levelled(noise)[0] @ layers, codes)[:, 1]
-    return (1 + (ratios >= observed).sum(axis=0)) / (1 + _DRAWS)
+    universal, beyond = _levelled(profiles.means)[1], np.zeros(len(SOURCES))
+    for batch in np.array_split(signs, min(1 + _DRAWS * universal.size // 2**21, _DRAWS)):
+        noise = (batch @ deviations).reshape(len(batch), *universal.shape)
+        ratios = f_ratios(_layer_means(_levelled(universal + noise)[0], layers), codes)
+        ratios[:, 1] = f_ratios(_layer_means(_levelled(noise)[0], layers), codes)[:, 1]
+        beyond += (ratios >= observed).sum(axis=0)
+    return (1 + beyond) / (1 + _DRAWS)
+
+
+def _layer_means(profiles: np.ndarray, layers: np.ndarray) -> np.ndarray:
+    """`layers` numbers each condition's layer. Conditions are in the order of their layers."""
+    starts = np.flatnonzero(np.diff(layers, prepend=-1))
+    return np.add.reduceat(profiles, starts, axis=-1) / np.bincount(layers)
 
 
 def _sphericity(cells: np.ndarray, codes: np.ndarray, df: float) -> float:

@@ -17,6 +17,9 @@ from ablation_hooks.analysis.sections import Absent
 
 _NEGLIGIBLE = 1e-6  # of the table's variance
 _MOST_STEPS = 500
+_MOST_ROWS = 10_000
+"""MixedLM visits every head at every step, which takes minutes on a large table. Scoring reaches the same maximum."""
+_NOT_CONVERGED = "The mixed model did not converge. Use more items."
 _COPIES = "The mixed model is singular: some languages' effects are copies of each other."
 
 
@@ -28,12 +31,17 @@ def fit_mixed_model(table: np.ndarray, codes: np.ndarray) -> dict[str, float]:
         # The residual is that of the quieter kind of language, and the other kind has a term for its excess.
         for quieter, noisier in (("grouped_noise", "lone_noise"), ("lone_noise", "grouped_noise")):
             terms = {term: z for term, z in designs.items() if term != quieter}
-            *start, residual = _scoring(table, list(terms.values()))
+            (*start, residual), converged = _scoring(table, list(terms.values()))
             # MixedLM stalls as a variance nears zero, so it gets only the terms that are inside their bounds.
             inside = {term: value / residual for term, value in zip(terms, start, strict=True) if value > _NEGLIGIBLE}
             if noisier in inside or noisier not in designs:
                 break
-        fitted = _fit(table, designs, inside) if inside else {"residual": residual}
+        if inside and table.size <= _MOST_ROWS:
+            fitted = _fit(table, designs, inside)
+        elif inside and not converged:
+            raise Absent(_NOT_CONVERGED)
+        else:
+            fitted = {term: ratio * residual for term, ratio in inside.items()} | {"residual": residual}
     except np.linalg.LinAlgError as error:
         raise Absent(_COPIES) from error
     return {term: float(fitted.get(term, 0) * size**2) for term in (*designs, "residual")}
@@ -58,8 +66,8 @@ def term_designs(folds: int, codes: np.ndarray) -> dict[str, np.ndarray]:
     return {term: z for term, z in designs.items() if z.shape[1]}
 
 
-def _scoring(table: np.ndarray, designs: list[np.ndarray]) -> np.ndarray:
-    """Starting variances, the residual last, by Fisher scoring that keeps them at zero or above.
+def _scoring(table: np.ndarray, designs: list[np.ndarray]) -> tuple[np.ndarray, bool]:
+    """Variances, the residual last, by Fisher scoring that keeps them at zero or above; and whether it converged.
 
     The table is balanced, so its likelihood is that of two covariance matrices of languages: one of the means over
     folds, and one of the differences between folds.
@@ -82,8 +90,8 @@ def _scoring(table: np.ndarray, designs: list[np.ndarray]) -> np.ndarray:
         if variances[-1] < _NEGLIGIBLE**2:
             raise Absent(_COPIES)
         if (np.abs(step) < 1e-9 * (variances + variances[-1])).all():
-            break
-    return variances
+            return variances, True
+    return variances, False
 
 
 def _fit(table: np.ndarray, designs: dict[str, np.ndarray], start: dict[str, float]) -> dict[str, float]:
@@ -104,5 +112,5 @@ def _fit(table: np.ndarray, designs: dict[str, np.ndarray], start: dict[str, flo
     with warnings.catch_warnings(action="ignore"):  # about every small variance, which is a result here
         fit = model.fit(start_params=begin, method=["bfgs", "lbfgs"], gtol=1e-5)
     if not fit.converged:
-        raise Absent("The mixed model did not converge. Use more items.")
+        raise Absent(_NOT_CONVERGED)
     return dict(zip([*start, "residual"], [*fit.vcomp, fit.scale], strict=True))

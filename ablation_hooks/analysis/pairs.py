@@ -1,30 +1,33 @@
 """Agreement for each pair of languages, and by statistics other than Spearman's."""
 
-import warnings
 from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import leaves_list, linkage
-from scipy.stats import rankdata
+from scipy.stats import kendalltau, rankdata
 
-from ablation_hooks.analysis.reliability import Reliability, across_halves, diagonal, mean_of_pairs, unit, unit_ranks
+from ablation_hooks.analysis.reliability import Reliability, across_halves, diagonal, mean_of_pairs, unit_ranks
 from ablation_hooks.analysis.scores import positions
 
 Features = Callable[[np.ndarray], np.ndarray]
 """From profiles to vectors whose dot product is a measure of agreement."""
+_MOST_PAIRS = 2**17
+"""Every pair of 512 heads."""
+_FEWEST_PARTNERS = 16
 
 
 def pair_table(reliability: Reliability) -> pd.DataFrame:
     languages, matrix = np.array(reliability.profiles.languages, object), reliability.matrix
     own = np.where(reliability.reliable, diagonal(matrix), np.nan)
     ceiling = np.sqrt(np.outer(own, own))
+    spearman_same, kendall_same = _same_items(reliability)
     columns = {
-        "spearman_same": _same_items(reliability, "spearman"),
-        "kendall_same": _same_items(reliability, "kendall"),
+        "spearman_same": spearman_same,
+        "kendall_same": kendall_same,
         "spearman_disjoint": matrix,
-        "kendall_disjoint": _disjoint(reliability, _pair_signs),
+        "kendall_disjoint": _kendall_disjoint(reliability),
         "ceiling": ceiling,
         "ratio": matrix / ceiling,
     }
@@ -41,8 +44,8 @@ def statistic_table(reliability: Reliability) -> pd.DataFrame:
     profiles = reliability.profiles
     count, length = profiles.means.shape
     top = max(1, round(length / 10))
-    layers = np.array(positions(profiles.conditions)["layer"])
-    members = [layers == layer for layer in dict.fromkeys(layers) if (layers == layer).sum() > 2]
+    layers = pd.DataFrame(positions(profiles.conditions)).groupby("layer", sort=False).indices
+    members = [heads for heads in layers.values() if len(heads) > 2]
 
     def within_layers(values: np.ndarray) -> np.ndarray:
         return np.concatenate([unit_ranks(values[..., heads]) for heads in members], -1) / np.sqrt(len(members))
@@ -55,13 +58,21 @@ def statistic_table(reliability: Reliability) -> pd.DataFrame:
         share = (top - above.sum(axis=-1, keepdims=True)) / tied.sum(axis=-1, keepdims=True)
         return (above + tied * share) / np.sqrt(top)
 
-    statistics: dict[str, Features] = {"spearman": unit_ranks, "kendall": _pair_signs}
-    statistics |= {"within_layers": within_layers} if members else {}
+    def products(features: Features) -> tuple[np.ndarray, np.ndarray]:
+        whole = features(profiles.means)
+        return whole @ whole.T, np.mean([across_halves(features(halves)) for halves in reliability.halves], axis=0)
+
+    spearman_same, kendall_same = np.nan_to_num(_same_items(reliability))
+    statistics = {
+        "spearman": (spearman_same, reliability.matrix),
+        "kendall": (kendall_same, _kendall_disjoint(reliability)),
+        **({"within_layers": products(within_layers)} if members else {}),
+        "top_overlap": products(top_heads),
+    }
     rows = []
-    for name, features in (statistics | {"top_overlap": top_heads}).items():
-        whole, matrix = features(profiles.means), _disjoint(reliability, features)
-        same = float(mean_of_pairs(whole @ whole.T)) if profiles.parallel else np.nan
-        chance, size = (_chance_overlap(reliability, features), top) if name == "top_overlap" else (0.0, 0)
+    for name, (on_same_items, matrix) in statistics.items():
+        same = float(mean_of_pairs(on_same_items)) if profiles.parallel else np.nan
+        chance, size = (_chance_overlap(reliability, top_heads), top) if name == "top_overlap" else (0.0, 0)
         rows.append((name, same, float(mean_of_pairs(matrix)), diagonal(matrix).mean(), chance, size))
     # W is a linear function of the mean Spearman, which is how it extends to disjoint items.
     disjoint, ceiling = ((1 + (count - 1) * np.array(rows[0][2:4])) / count).clip(0, 1)
@@ -82,30 +93,47 @@ def _chance_overlap(reliability: Reliability, top_heads: Features) -> float:
     return float(mean_of_pairs(across_halves(np.stack([tops[:-1], tops[1:]], axis=1))).mean())
 
 
-def _pair_signs(values: np.ndarray) -> np.ndarray:
-    """For Kendall's τ-b."""
-    first, second = np.triu_indices(values.shape[-1], 1)
-    values = values.round(12)
-    return unit(np.sign(values[..., first] - values[..., second]))
+def _kendall_disjoint(reliability: Reliability) -> np.ndarray:
+    """Kendall's τ-b between the halves: the cosine of the signs of the differences within pairs of heads."""
+    rng, matrices = np.random.default_rng([reliability.profiles.seed, 5]), []
+    for halves in reliability.halves:
+        # Ranks are exact in 32 bits. With heads on the first axis, picking pairs copies whole rows.
+        ranks = np.ascontiguousarray(rankdata(halves.round(12), axis=-1).transpose(2, 0, 1), np.float32)
+        first, second = _head_pairs(len(ranks), rng)
+        products, untied = np.zeros((ranks.shape[-1],) * 2), np.zeros(ranks.shape[1:])
+        for start in range(0, len(first), 2048):  # Pieces that stay in the processor's cache.
+            signs = ranks.take(first[start : start + 2048], axis=0) - ranks.take(second[start : start + 2048], axis=0)
+            np.sign(signs, out=signs)
+            products += signs[:, 0].T @ signs[:, 1]
+            untied += np.einsum("phl,phl->hl", signs, signs)
+        matrices.append(products / np.sqrt(np.outer(*untied).clip(1)))
+    matrix = np.mean(matrices, axis=0)
+    return (matrix + matrix.T) / 2
 
 
-def _disjoint(reliability: Reliability, features: Features) -> np.ndarray:
-    return np.mean([across_halves(features(halves)) for halves in reliability.halves], axis=0)
+def _head_pairs(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair or, where those are too many, some random partners for each head.
+
+    Each split draws its own, so the mean over splits rests on millions of pairs.
+    """
+    if count * (count - 1) // 2 <= _MOST_PAIRS:
+        first, second = np.triu_indices(count, 1)
+        return first, second
+    order, partners = rng.permutation(count), max(_MOST_PAIRS // count, _FEWEST_PARTNERS)
+    return np.tile(order, partners), np.concatenate([np.roll(order, step + 1) for step in range(partners)])
 
 
-def _same_items(reliability: Reliability, method: str) -> np.ndarray:
-    """Only the coefficient: pingouin's p-value takes heads for independent, which they are not."""
+def _same_items(reliability: Reliability) -> np.ndarray:
+    """Spearman's ρ and Kendall's τ-b, [2, language, language]. No p-values: heads are not independent."""
     means = reliability.profiles.means.round(12)
-    matrix = np.full((len(means), len(means)), np.nan)
+    matrices = np.full((2, len(means), len(means)), np.nan)
     if not reliability.profiles.parallel:
-        return matrix
-    import pingouin  # It takes seconds to load, and the short report never needs it.
-
-    np.fill_diagonal(matrix, 1)
+        return matrices
+    ranks = unit_ranks(means)
     for a, b in combinations(np.flatnonzero(np.ptp(means, axis=1) > 0), 2):
-        with warnings.catch_warnings(action="ignore"):  # about its power and interval, where r is 1
-            matrix[a, b] = matrix[b, a] = pingouin.corr(means[a], means[b], method=method)["r"].iloc[0]
-    return matrix
+        matrices[:, a, b] = matrices[:, b, a] = np.clip(ranks[a] @ ranks[b], -1, 1), kendalltau(means[a], means[b])[0]
+    matrices[:, np.eye(len(means), dtype=bool)] = 1
+    return matrices
 
 
 def _concordance(reliability: Reliability) -> float:

@@ -16,6 +16,14 @@ def unit_ranks(values: np.ndarray) -> np.ndarray:
 
     A constant profile ranks nothing, and becomes zeros.
     """
+    rows, ranks = values.reshape(-1, values.shape[-1]), np.empty(values.shape)
+    step = max(2**15 // rows.shape[1], 1)  # Pieces that stay in the processor's cache.
+    for start in range(0, len(rows), step):
+        ranks.reshape(rows.shape)[start : start + step] = _unit_ranks(rows[start : start + step])
+    return ranks
+
+
+def _unit_ranks(values: np.ndarray) -> np.ndarray:
     values = values.round(12)  # Equal effects must tie, in whatever order their terms were added.
     order = values.argsort(axis=-1)
     ordered = np.take_along_axis(values, order, axis=-1)

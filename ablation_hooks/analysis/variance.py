@@ -64,14 +64,19 @@ def _scale(total: np.ndarray, noise: np.ndarray, has_signal: bool) -> np.ndarray
 def _replicates(profiles: Profiles, noise: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """[head, fold, language], from that one of some seeded partitions whose folds differ most as the clusters say."""
     heads = len(profiles.conditions)
-    folds = profiles.weighted_means(profiles.folds(_FOLDS, 200, np.random.default_rng([profiles.seed, 4])))
-    apart = folds - folds.mean(axis=1, keepdims=True)
-    apart = (apart - apart.mean(axis=3, keepdims=True)) / scale[:, None]
-    seen = (apart @ apart.swapaxes(2, 3)).sum(axis=1) / (_FOLDS * (_FOLDS - 1) * (heads - 1))
-    misfit = seen - noise / np.outer(scale, scale)
+
+    def apart(weights: np.ndarray) -> np.ndarray:
+        folds = profiles.weighted_means(weights)
+        folds -= folds.mean(axis=1, keepdims=True)
+        return (folds - folds.mean(axis=3, keepdims=True)) / scale[:, None]
+
+    partitions = profiles.folds(_FOLDS, 200, np.random.default_rng([profiles.seed, 4]))
+    products = [(some @ some.swapaxes(2, 3)).sum(axis=1) for some in map(apart, np.array_split(partitions, 20))]
+    misfit = np.concatenate(products) / (_FOLDS * (_FOLDS - 1) * (heads - 1)) - noise / np.outer(scale, scale)
     best = (misfit.sum(axis=(1, 2)) ** 2 / len(scale) + (misfit**2).sum(axis=(1, 2))).argmin()
     # Centring took one degree of freedom from the differences between folds; the model does not know that.
-    return (profiles.means / scale[:, None] + apart[best] * np.sqrt(heads / (heads - 1))).transpose(2, 0, 1)
+    differences = apart(partitions[[best]])[0] * np.sqrt(heads / (heads - 1))
+    return (profiles.means / scale[:, None] + differences).transpose(2, 0, 1)
 
 
 def _share_errors(
