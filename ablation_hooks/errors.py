@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_HEAD, _TAIL = 300, 150
+
 
 class UserError(ValueError):
     """A mistake that the user can mend. The message names the cause and the cure."""
@@ -17,5 +19,8 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to quote."""
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    """Another library's error on one line. A long one loses its middle, since the cause may come first or last."""
+    text = " ".join(str(error).split())
+    if len(text) > _HEAD + _TAIL:
+        text = f"{text[:_HEAD].rpartition(' ')[0] or text[:_HEAD]} ... {text[-_TAIL:].partition(' ')[2]}"
+    return text or type(error).__name__

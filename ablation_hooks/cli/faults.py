@@ -28,5 +28,5 @@ def advice_for(error: Exception) -> str | None:
             "--max-length or --batch-size where the command has them."
         )
     if torch and isinstance(error, torch.distributed.DistError):
-        return f"Lost the other processes ({first_line(error)[:100]}). {_KEPT}; the same command goes on from there."
+        return f"Lost the other processes ({first_line(error)}). {_KEPT}; the same command goes on from there."
     return None

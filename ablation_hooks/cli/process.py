@@ -23,7 +23,11 @@ def set_up(threads: int | None) -> None:
     import torch
 
     from ablation_hooks.modeling.quiet import silence_loading
-    from ablation_hooks.runtime.devices import limit_kernel_caches
+    from ablation_hooks.runtime.devices import limit_kernel_caches, reducing_variables
+
+    # They are read when the first kernel runs.
+    for name in reducing_variables():
+        del os.environ[name]
 
     # Unless told otherwise, the launchers give each process one thread, however many cores lie idle.
     if threads is None and launched and os.environ.get("OMP_NUM_THREADS", "1") == "1":

@@ -34,6 +34,7 @@ from ablation_hooks.runs.units import unit_path, write_unit
 from ablation_hooks.runtime.devices import (
     fast_precision,
     full_precision,
+    taking_threads,
     unit_size,
 )
 from ablation_hooks.runtime.processes import Processes
@@ -41,6 +42,7 @@ from ablation_hooks.runtime.progress import console_for, metering, say
 from ablation_hooks.tasks.classification import Classifier
 
 
+@taking_threads
 def sweep(
     model: nn.Module | str | PathLike[str] | None = None,
     tokenizer: Any = None,

@@ -45,7 +45,7 @@ class Settings(Options):
         f"tokens to which an example is cut, {LONGEST:,} at most (default: 128; on a harness task, the model's limit)",
         type=int,
     )
-    label_order: Sequence[str] = option((), "A,B,C", "the model's outputs, for a checkpoint without label names")
+    label_order: Sequence[str] = option((), "A,B,C", "the model's outputs (default: as its config names them)")
     keep: Sequence[str] = option((), "COLUMNS", "columns of the data to store with the run, such as genre; never texts")
     grid: Sequence[str] = option(
         (), "GRIDS", "any of single,all-but-one,layer, or none (default: all three, or none with --heads)"

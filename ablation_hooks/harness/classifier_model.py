@@ -1,5 +1,6 @@
 """The model type `ablated-classifier`: a sequence classifier, whose choices are its labels."""
 
+import random
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,11 +17,13 @@ from ablation_hooks.errors import UserError, unknown
 from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
 from ablation_hooks.harness.classifier_task import MARK, TASK
 from ablation_hooks.modeling import labels
-from ablation_hooks.modeling.classifiers import classifier_of
+from ablation_hooks.modeling.classifiers import can_pad, classifier_of
+from ablation_hooks.modeling.guards import advice
+from ablation_hooks.modeling.label_check import order_warning
 from ablation_hooks.modeling.loading import usable_length
 from ablation_hooks.modeling.sites import evaluating
 from ablation_hooks.options import whole
-from ablation_hooks.runtime.devices import default_device
+from ablation_hooks.runtime.devices import default_device, full_precision
 
 _ARGUMENTS = ("pretrained", "tokenizer", "heads", "hook", "plugins", "label_order", "max_length")
 _AUTO_BATCH = 16
@@ -60,18 +63,22 @@ class AblatedClassifier(LM):
             place = torch.device(str(device)) if usable else default_device()
         except RuntimeError as error:
             raise unknown("device", str(device), ["cpu", "cuda", "cuda:0"]) from error
-        tokenizer = AutoTokenizer.from_pretrained(tokenizer) if isinstance(tokenizer, str) else tokenizer
-        with _in_the_words_of_model_args():
+        if isinstance(name := tokenizer, str):
+            try:
+                tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            except (OSError, ValueError) as error:
+                raise advice(name, name, False, error) from error
+        with _in_the_words_of_model_args(), full_precision(place):
             settings = Settings(max_length=max_length, label_order=str(label_order).replace("+", ","))
             self._loaded = classifier_of(pretrained, tokenizer, len(TASK.labels), place)
             self._model = self._loaded.model
             self._order = labels.label_order(self._model.config, TASK, settings.label_order)
-        self._device = self._model.device
+        self._given_order, self._device = settings.label_order, self._model.device
         self._max_length = usable_length(self._model, settings.max_length)
         self._ablation = Ablation.of(self._model, heads, chosen)
         automatic = min(_AUTO_BATCH, max_batch_size or _AUTO_BATCH)
         asked = automatic if "auto" in str(batch_size) else whole("--batch_size", int(batch_size), 1)
-        self._batch_size = self._ablation.batch_size(asked)
+        self._batch_size = self._ablation.batch_size(asked) if can_pad(self._loaded) else 1
 
     @property
     def tokenizer_name(self) -> str:
@@ -84,11 +91,9 @@ class AblatedClassifier(LM):
             raise UserError(_WRONG_TASK)
         documents = {request.args[0]: request.doc for request in requests}
         prompts = sorted(documents, key=len)
-        logits = self._logits([documents[prompt] for prompt in prompts])
-        if not labels.checkpoint_order(self._model.config, TASK):
-            gold = [TASK.labels[documents[prompt][TASK.label]] for prompt in prompts]
-            if doubt := labels.order_warning(logits.argmax(dim=1).numpy(), gold, self._order):
-                warnings.warn(_reworded(doubt), stacklevel=2)
+        with full_precision(self._device):
+            self._check_order(list(documents.values()))
+            logits = self._logits([documents[prompt] for prompt in prompts])
         ordered = logits.double().log_softmax(dim=1)[:, [self._order.index(label) for label in TASK.labels]]
         logprobs = dict(zip(prompts, ordered.tolist(), strict=True))
         rows = [(logprobs[request.args[0]], request.idx) for request in requests]
@@ -109,6 +114,14 @@ class AblatedClassifier(LM):
 
     def _identity(self) -> dict[str, Any]:
         return {"label_order": self._order, "max_length": self._max_length, "fingerprints": self._loaded.fingerprints}
+
+    def _check_order(self, documents: list[dict[str, Any]]) -> None:
+        shuffled = random.Random(0).sample(documents, len(documents))
+        examples = ((tuple(each[name] for name in TASK.texts), each[TASK.label]) for each in shuffled)
+        with _in_the_words_of_model_args():
+            doubt = order_warning(self._loaded, TASK, self._given_order, examples, self._max_length)
+        if doubt:
+            warnings.warn(_reworded(doubt), stacklevel=3)
 
     @torch.no_grad()
     def _logits(self, documents: list[dict[str, Any]]) -> Tensor:
@@ -134,6 +147,8 @@ class AblatedClassifier(LM):
 
 def _reworded(message: str) -> str:
     """A message about the flags of `ablate run`, for someone who typed `--model_args`."""
+    for label in TASK.labels:
+        message = message.replace(f"--label-order {label}", f"label_order={label}")
     for flag in ("--label-order", "--max-length"):
         message = message.replace(flag, flag[2:].replace("-", "_"))
     for first in TASK.labels:

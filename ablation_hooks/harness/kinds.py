@@ -1,4 +1,4 @@
-"""Telling a language model from an encoder, which the harness would load as one."""
+"""Refusing what the harness would load but cannot score: an encoder, or a tokenizer without a start token."""
 
 from typing import Any
 
@@ -17,4 +17,13 @@ def refuse_encoder(config: Any, cure: str) -> None:
         raise UserError(
             f"This {name} model is an encoder: it sees the tokens that it would be asked to predict, so its "
             f"log-likelihoods mean nothing. {cure}"
+        )
+
+
+def refuse_no_prefix(prefix_token: int | None, cure: str) -> None:
+    """Call it for a text that has no context."""
+    if prefix_token is None:
+        raise UserError(
+            "The task gives no context, so the first token is scored after a start token, but the tokenizer has "
+            f"neither a bos_token nor an eos_token. {cure}"
         )

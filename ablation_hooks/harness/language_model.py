@@ -1,15 +1,20 @@
 """The model type `ablated`: the harness's `hf`, with heads ablated."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from lm_eval.models.huggingface import HFLM
 from torch import Tensor
 
 from ablation_hooks.digests import digest, tensor_digest
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError
 from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
-from ablation_hooks.harness.kinds import refuse_encoder
+from ablation_hooks.harness.kinds import refuse_encoder, refuse_no_prefix
+from ablation_hooks.modeling.guards import advice
+from ablation_hooks.modeling.kinds import head_kind
+
+_NAME_A_PREFIX = "Name one with prefix_token_id=N in --model_args."
 
 
 class AblatedLM(HFLM):
@@ -33,11 +38,18 @@ class AblatedLM(HFLM):
         try:
             super().__init__(pretrained, **arguments)
         except OSError as error:
-            raise UserError(
-                f"Cannot load the model {pretrained!r} ({first_line(error)[:100]}). Check the name and the network."
-            ) from error
+            raise advice(str(pretrained), str(pretrained), Path(str(pretrained)).is_dir(), error) from error
         self._ablation = Ablation.of(self.model, heads, chosen)
         self.batch_size_per_gpu: int | str = self._ablation.batch_size(self.batch_size_per_gpu)
+
+    def loglikelihood(self, requests: list[Any], *args: Any, **kwargs: Any) -> list[tuple[float, bool]]:
+        if not all(request.args[0] for request in requests):
+            refuse_no_prefix(self.prefix_token_id, _NAME_A_PREFIX)
+        return super().loglikelihood(requests, *args, **kwargs)
+
+    def loglikelihood_rolling(self, *args: Any, **kwargs: Any) -> list[float]:
+        refuse_no_prefix(self.prefix_token_id, _NAME_A_PREFIX)
+        return super().loglikelihood_rolling(*args, **kwargs)
 
     def get_model_info(self) -> dict[str, Any]:
         return super().get_model_info() | {"ablation": self._ablation.record()}
@@ -55,7 +67,10 @@ class AblatedLM(HFLM):
 
     def _get_backend(self, config: Any, *args: Any, **kwargs: Any) -> None:
         # The first step that sees the config, before any weights are read.
-        refuse_encoder(config, "For a classifier, use --model ablated-classifier --tasks xnli_classifier.")
+        cure = "For a classifier, use --model ablated-classifier --tasks xnli_classifier."
+        refuse_encoder(config, cure)
+        if kind := head_kind(config.architectures):
+            raise UserError(f"This model is {kind}, not a language model. {cure}")
         super()._get_backend(config, *args, **kwargs)
 
     def _model_call(self, *args: Any, **kwargs: Any) -> Tensor:

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ablation_hooks.digests import seed_of, tensor_digest
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.conditions import Layer
+from ablation_hooks.hooks.copies import lazy_copies
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.sites import Inputs, editing, evaluating, layout_of, unwrapped, watching_inputs
 
@@ -77,8 +78,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def replacement(hook: Hook, z: Tensor, site: Site) -> Tensor:
-    """The hook's output for all the heads. It gets a copy, which it may change in place."""
-    result = hook.function(z.clone(), site)
+    """The hook's output for all the heads. It gets copies of `z` and `site.prepared`, which it may change."""
+    result = hook.function(z.clone(), replace(site, prepared=lazy_copies(site.prepared)))
     if not isinstance(result, Tensor) or result.shape != z.shape:
         got = f"the shape {list(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
         raise UserError(

@@ -1,7 +1,8 @@
-"""Loading a sequence classifier or an adapter for one, and refusing one that was never trained."""
+"""Loading a sequence classifier or an adapter for one, and refusing a model that is none or was never trained."""
 
+from contextlib import suppress
+from dataclasses import replace
 from os import PathLike, fspath
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,14 +10,19 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.adapters import has_own_classifier, is_classifier, stored_weights, with_adapter
 from ablation_hooks.modeling.architectures import architecture_of
-from ablation_hooks.modeling.loading import Loaded, adopt, load
+from ablation_hooks.modeling.guards import running_no_code
+from ablation_hooks.modeling.kinds import SEQUENCE_CLASSIFIER, adapter_kind, head_kind, problem_kind
+from ablation_hooks.modeling.loading import Loaded, adopt, load, own_file
+from ablation_hooks.modeling.plain import plain
 from ablation_hooks.modeling.sites import unwrapped
 
 _TRAIN_ONE = (
     "Give --model one that was fine-tuned on the task, as by `ablate finetune`; "
     "for a language model, --task lm-eval:NAME."
 )
+_IF_TRAINED_SINCE = "If you have fine-tuned it since, call its save_pretrained first."
 
 
 def classifier_of(
@@ -28,51 +34,92 @@ def classifier_of(
 
 
 def load_classifier(name: str, tokenizer: Any, label_count: int, device: torch.device) -> Loaded:
+    inherited = False
+
     def read(source: str, is_adapter: bool) -> Any:
-        return _with_adapter(name, source, label_count) if is_adapter else load_checkpoint(name, source)
+        nonlocal inherited
+        if not is_adapter:
+            return load_checkpoint(name, source)
+        model, inherited = _with_adapter(name, source)
+        return model
 
     loaded = load(name, tokenizer, device, read)
-    # An adapter has no config of its own to name its labels.
+    # `ablate finetune` names an adapter's labels in its record.
     if loaded.training and loaded.base and len(loaded.training["label_order"]) == label_count:
         loaded.model.config.id2label = dict(enumerate(loaded.training["label_order"]))
-    return loaded
+        return loaded
+    return replace(loaded, inherited_labels=inherited)
 
 
 def adopt_classifier(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
+    model = plain(model)
     inner = unwrapped(model)
-    architecture_of(inner.config.model_type)
-    if not isinstance(getattr(inner, "classifier", None), nn.Module) or "ForSequence" not in type(inner).__name__:
+    config, name = inner.config, inner.name_or_path or type(inner).__name__
+    architecture_of(config.model_type)
+    if (kind := head_kind(each.__name__ for each in type(inner).__mro__)) is None:
         raise UserError(f"{type(inner).__name__} is no classifier. Load it with AutoModelForSequenceClassification.")
-    name = inner.name_or_path or type(inner).__name__
-    saved_as = inner.config.architectures or [type(inner).__name__]
-    if type(inner).__name__ not in saved_as and looks_untrained(inner):
-        raise UserError(f"{name} has no trained classifier: it was saved as {saved_as[0]}. Fine-tune it on the task.")
-    return adopt(model, tokenizer, device)
+    _refuse_other_kind(name, kind)
+    replaced = has_own_classifier(model)
+    base = _saved_config(inner.name_or_path) if replaced else None
+    if base is None or (base.problem_type, base.num_labels) != (config.problem_type, config.num_labels):
+        _refuse_other_kind(name, problem_kind(config))
+    # Loading leaves `architectures` as the checkpoint had it, and saving brings it up to date.
+    saved_as = head_kind(config.architectures)
+    if config.architectures and saved_as != SEQUENCE_CLASSIFIER and not replaced:
+        _refuse_other_kind(name, saved_as, f" {_IF_TRAINED_SINCE}")
+        if looks_untrained(inner) or not _classifier_biases(inner):
+            raise UserError(
+                f"{name} has no trained classifier: it was saved as {config.architectures[0]}. {_IF_TRAINED_SINCE}"
+            )
+    inherited = base is not None and base.id2label == config.id2label
+    return replace(adopt(model, tokenizer, device), inherited_labels=inherited)
 
 
 def looks_untrained(model: Any) -> bool:
     """A classifier that transformers has added to a language model starts with biases of zero."""
-    biases = [value for key, value in model.named_parameters() if key.startswith("classifier") and key.endswith("bias")]
+    biases = _classifier_biases(model)
     return bool(biases) and not any(bias.any() for bias in biases)
 
 
+def can_pad(loaded: Loaded) -> bool:
+    """If not, give the model one example at a time: a decoder finds its last token by the config's padding id."""
+    config, padding = loaded.model.config.get_text_config(), loaded.tokenizer.pad_token_id
+    if padding is None or padding >= config.vocab_size:
+        return False
+    return padding == config.pad_token_id or not hasattr(loaded.model, "score")
+
+
 def load_checkpoint(name: str, source: str) -> Any:
-    model, missing = pretrained_classifier(source, AutoConfig.from_pretrained(source))
+    config = AutoConfig.from_pretrained(source)
+    _refuse_other_kind(name, head_kind(config.architectures))
+    model, missing = pretrained_classifier(source, config)
     _refuse_untrained(name, missing)
+    _refuse_other_kind(name, problem_kind(config))
     return model
 
 
-def _with_adapter(name: str, source: str, label_count: int) -> Any:
-    from peft import PeftConfig, PeftModel, load_peft_weights
+def _with_adapter(name: str, source: str) -> tuple[Any, bool]:
+    """The model, and whether its label names were written for another classifier than its own."""
+    from peft import PeftConfig
 
-    base = str(PeftConfig.from_pretrained(source).base_model_name_or_path)
-    config = AutoConfig.from_pretrained(source if Path(source, "config.json").exists() else base)
-    if config.num_labels != label_count:
-        config.num_labels = label_count
+    adapter = PeftConfig.from_pretrained(source)
+    _refuse_other_kind(name, adapter_kind(adapter))
+    base, stored = str(adapter.base_model_name_or_path), stored_weights(source)
+    has_config = own_file(source, "config.json") is not None
+    config = AutoConfig.from_pretrained(source if has_config else base)
+    ends = ("classifier.weight", "score.weight", "out_proj.weight")
+    outputs = [len(value) for key, value in stored.items() if is_classifier(key) and key.endswith(ends)]
+    if outputs and config.num_labels != outputs[0]:
+        config.num_labels = outputs[0]
     model, missing = pretrained_classifier(base, config, ignore_mismatched_sizes=True)
-    supplied = {key.removeprefix("base_model.model.") for key in load_peft_weights(source, device="cpu")}
-    _refuse_untrained(name, missing - supplied)
-    return PeftModel.from_pretrained(model, source, torch_device="cpu")
+    _refuse_untrained(name, missing - stored.keys())
+    model = with_adapter(model, source, adapter, stored)
+    if not (replaced := has_own_classifier(model)):
+        _refuse_other_kind(name, head_kind(config.architectures))
+    elif not has_config:
+        config.problem_type = None
+    _refuse_other_kind(name, problem_kind(config))
+    return model, replaced and not has_config
 
 
 def pretrained_classifier(source: str, config: Any, **options: Any) -> tuple[Any, set[str]]:
@@ -88,6 +135,24 @@ def pretrained_classifier(source: str, config: Any, **options: Any) -> tuple[Any
         source, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, **options
     )
     return model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+
+
+def _classifier_biases(model: Any) -> list[nn.Parameter]:
+    return [value for key, value in model.named_parameters() if is_classifier(key) and key.endswith("bias")]
+
+
+def _saved_config(name: str) -> Any:
+    with suppress(OSError, ValueError), running_no_code():
+        return AutoConfig.from_pretrained(name, local_files_only=True) if name else None
+    return None
+
+
+def _refuse_other_kind(name: str, kind: str | None, more: str = "") -> None:
+    if kind not in (None, SEQUENCE_CLASSIFIER):
+        raise UserError(
+            f"{name} is {kind}, but this task needs one label for each example. "
+            f"Give --model a single-label sequence classifier.{more}"
+        )
 
 
 def _refuse_untrained(name: str, missing: set[str]) -> None:

@@ -8,7 +8,14 @@ from pathlib import Path
 
 import psutil
 import torch
-from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    OfflineModeIsEnabled,
+    RepositoryNotFoundError,
+)
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel, dynamic_module_utils
 
 from ablation_hooks.errors import UserError, first_line
@@ -65,21 +72,40 @@ def advice(name: str, checkpoint: str, is_folder: bool, error: BaseException) ->
             f"{name} needs code of its own to load, which is never run here. If you trust it, load it yourself with "
             "trust_remote_code=True, and pass the model and its tokenizer to the Python function."
         )
-    if any(isinstance(each, LocalEntryNotFoundError | OfflineModeIsEnabled) for each in causes):
+    what = f"{checkpoint!r}, the base of the adapter {name}" if checkpoint != name and is_folder else repr(name)
+    if checkpoint != name and not is_folder:
+        what += f", or its base {checkpoint!r}"
+    status = http_status(error)
+    if any(isinstance(each, RepositoryNotFoundError) and not isinstance(each, GatedRepoError) for each in causes):
+        return UserError(
+            f"Cannot load the model {what}: it is no folder, and the hub shows no model of that name. Check the name. "
+            "A private model needs `hf auth login`."
+        )
+    if status in (401, 403):
+        return UserError(
+            f"Cannot load the model {what}: it is gated or private, and the hub refused access ({status}). Accept its "
+            "terms on its page, and give `hf auth login` or HF_TOKEN a token that may read it."
+        )
+    if status is None and any(isinstance(each, LocalEntryNotFoundError | OfflineModeIsEnabled) for each in causes):
         return UserError(
             f"Cannot load the model {checkpoint!r}: it is no folder, it is not in the cache, and the hub cannot be "
             f"reached. Check the name and the network, or run `hf download {checkpoint}` where there is one, and "
             "copy the cache (HF_HOME)."
         )
+    cause = first_line(error).rstrip(".")
     if is_folder and Path(checkpoint).is_dir():
-        return UserError(
-            f"Cannot load a model from {name}: {first_line(error)} Give --model a folder from save_pretrained."
-        )
-    what = f"{checkpoint!r}, the base of the adapter {name}" if checkpoint != name else repr(name)
-    return UserError(
-        f"Cannot load the model {what}: it is no folder, and the hub did not supply it "
-        f"({first_line(error)[:100]}). Check the name and the network."
-    )
+        cure = "" if Path(checkpoint, "config.json").exists() else " Give --model a folder from save_pretrained."
+        return UserError(f"Cannot load a model from {name}: {cause}.{cure}")
+    if any(isinstance(each, HFValidationError) for each in causes):
+        return UserError(f"Cannot load the model {what}: it is no folder, and no name on the hub. Check the path.")
+    if status and status != 404:
+        return UserError(f"Cannot load the model {what}: the hub answered with the error {status}. Try again later.")
+    return UserError(f"Cannot load the model {what}: {cause}.")
+
+
+def http_status(error: BaseException) -> int | None:
+    """Of the hub's answer that led to the error, if one did."""
+    return next((each.response.status_code for each in _causes(error) if isinstance(each, HfHubHTTPError)), None)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import (
     AutoConfig,
@@ -20,7 +21,10 @@ from transformers.utils.peft_utils import find_adapter_config_file
 from ablation_hooks.bundled import bundled_models
 from ablation_hooks.digests import digest, tensor_digest
 from ablation_hooks.errors import UserError
-from ablation_hooks.modeling.guards import advice, base_of_adapter, refuse_too_large, running_no_code
+from ablation_hooks.modeling.adapters import stored_weights, with_adapter
+from ablation_hooks.modeling.guards import advice, base_of_adapter, http_status, refuse_too_large, running_no_code
+from ablation_hooks.modeling.kinds import adapter_kind, head_kind
+from ablation_hooks.modeling.plain import plain
 from ablation_hooks.modeling.sites import evaluating, unwrapped
 from ablation_hooks.runs.files import read_versioned
 from ablation_hooks.runs.training_record import FILE_NAME, Record, read_record
@@ -40,6 +44,8 @@ class Loaded:
     probe: list[float]
     """Some logits on a fixed input."""
     training: Record | None = None
+    inherited_labels: bool = False
+    """Whether the label names are a base's, under an adapter that has its own classifier."""
 
 
 def load(name: str, tokenizer: Any, device: torch.device, read: Callable[[str, bool], Any]) -> Loaded:
@@ -56,7 +62,7 @@ def load(name: str, tokenizer: Any, device: torch.device, read: Callable[[str, b
             refuse_too_large(name, checkpoint)
             model = read(source, bool(adapter))
             if tokenizer is None:
-                own = not adapter or Path(source, "tokenizer_config.json").exists()
+                own = not adapter or own_file(source, "tokenizer_config.json")
                 tokenizer = AutoTokenizer.from_pretrained(source if own else checkpoint, trust_remote_code=False)
     except UserError:
         raise
@@ -67,6 +73,7 @@ def load(name: str, tokenizer: Any, device: torch.device, read: Callable[[str, b
 
 def adopt(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
     """Works on a copy wherever the user's model would have to change."""
+    model = plain(model)
     inner = unwrapped(model)
     name = inner.name_or_path or type(inner).__name__
     if tokenizer is None:
@@ -74,17 +81,35 @@ def adopt(model: nn.Module, tokenizer: Any, device: torch.device) -> Loaded:
     if device.type == inner.device.type == "cuda" and not torch.distributed.is_initialized():
         device = inner.device
     as_needed = model is inner and all(p.dtype == torch.float32 and p.device == device for p in inner.parameters())
-    return _ready(model if as_needed else copy.deepcopy(model), tokenizer, name, device)
+    loaded = _ready(model if as_needed else copy.deepcopy(model), tokenizer, name, device)
+    return replace(loaded, training=_record_of_unchanged(inner) if model is inner else None)
+
+
+def own_file(source: str, name: str) -> Path | None:
+    """A file of a model's folder or of its repository on the hub, if it has one of that name."""
+    try:
+        path = cached_file(source, name)
+    except OSError as error:
+        if http_status(error) not in (None, 404):
+            raise
+        return None
+    return Path(path) if path else None
 
 
 def read_generator(check: Callable[[str, Any], Any], what: str, cure: str, source: str, is_adapter: bool) -> Any:
     """For `load`: a model that writes text. `check` may refuse a checkpoint, by its name and its config."""
     if is_adapter:
-        from peft import PeftConfig, PeftModel
+        from peft import PeftConfig
 
-        base = str(PeftConfig.from_pretrained(source).base_model_name_or_path)
-        return PeftModel.from_pretrained(read_generator(check, what, cure, base, False), source, torch_device="cpu")
+        adapter = PeftConfig.from_pretrained(source)
+        if kind := adapter_kind(adapter):
+            raise UserError(f"{source} is an adapter for {kind}, not for a {what}. {cure}")
+        base = read_generator(check, what, cure, str(adapter.base_model_name_or_path), False)
+        return with_adapter(base, source, adapter, stored_weights(source))
     check(source, config := AutoConfig.from_pretrained(source))
+    # With tied embeddings, no weight would be missing.
+    if kind := head_kind(config.architectures):
+        raise UserError(f"{source} is {kind}, not a {what}. {cure}")
     auto: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
     model, report = auto.from_pretrained(source, dtype=torch.float32, output_loading_info=True)
     if report["missing_keys"]:
@@ -108,14 +133,20 @@ def _position_count(model: Any) -> int | None:
 
 
 def _training_record(source: str) -> Record | None:
-    try:
-        path = cached_file(source, FILE_NAME)
-    except OSError:
-        return None
-    record = read_record(Path(path)) if path else None
+    record = read_record(path) if (path := own_file(source, FILE_NAME)) else None
     if record and not record["finished"]:
         raise UserError(f"The training in {source} is unfinished. Run the same `ablate finetune` again to go on.")
     return record
+
+
+def _record_of_unchanged(model: Any) -> Record | None:
+    """The record in the folder that a model was loaded from, unless its weights have changed since."""
+    folder = Path(model.name_or_path)
+    if not model.name_or_path or not (folder / FILE_NAME).is_file():
+        return None
+    saved = {tensor_digest(value) for path in folder.glob("model*.safetensors") for value in load_file(path).values()}
+    is_unchanged = saved and saved <= set(map(tensor_digest, model.state_dict().values()))
+    return read_record(folder / FILE_NAME) if is_unchanged else None
 
 
 def _ready(model: Any, tokenizer: Any, name: str, device: torch.device) -> Loaded:
@@ -127,7 +158,10 @@ def _ready(model: Any, tokenizer: Any, name: str, device: torch.device) -> Loade
     # Gemma's tokenizer has a special token for images that its text models lack.
     size, special = inner.config.get_text_config().vocab_size, set(tokenizer.all_special_tokens)
     if max(index for token, index in vocabulary.items() if token not in special) >= size:
-        raise UserError(f"The tokenizer has more tokens than {name} ({size}). Use the model's own.")
+        raise UserError(
+            f"The tokenizer has more tokens than {name} has embeddings ({size:,}). Use the tokenizer that it was "
+            "trained with; if you added tokens, save the resized embeddings with the model."
+        )
     probe = tokenizer("Ablate Élan, 头!", "İki ß.")
     fingerprints = {
         "weights": _weights_digest(model),
@@ -135,6 +169,12 @@ def _ready(model: Any, tokenizer: Any, name: str, device: torch.device) -> Loade
     }
     base = None if model is inner else inner.name_or_path
     tokens = probe["input_ids"][:4] + probe["input_ids"][-4:]
+    # BART's and T5's classifiers read the state at that token.
+    if hasattr(inner, "classification_head") and inner.config.eos_token_id not in tokens:
+        raise UserError(
+            f"{name} classifies at the end-of-sequence token (id {inner.config.eos_token_id}), which the tokenizer "
+            "does not add to a text. Use the tokenizer that the model was trained with."
+        )
     try:
         model = (model.float() if model is inner else _merged(model.float().cpu(), tokens)).to(device)
     except (MemoryError, torch.OutOfMemoryError) as error:

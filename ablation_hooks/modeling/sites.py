@@ -15,6 +15,8 @@ from transformers import PreTrainedModel
 from ablation_hooks.errors import UserError, first_line
 from ablation_hooks.hooks.conditions import Layer, Layout
 from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.recomputation import recomputed_alike
+from ablation_hooks.runtime.eager import eager
 
 Edit = Callable[[Tensor, Layer], Tensor]
 """Maps one layer's `z`, `[batch, position, head, d_head]`, to what the model goes on with."""
@@ -74,12 +76,31 @@ def removed_heads(model: Any) -> dict[str, list[int]]:
 
 @contextmanager
 def editing(model: nn.Module, layers: Iterable[Layer], edit: Edit) -> Iterator[None]:
-    """Pass `z` through `edit` in these layers. Removes its own hooks only: others may belong to transformers."""
+    """Pass `z` through `edit` in these layers. Removes its own hooks only: others may belong to transformers.
+
+    Compiled code runs eagerly meanwhile, and a model that gets past the hooks in some other way is refused.
+    """
     places = places_of(model)
+    chosen = [layer for layer in layers if places[layer].heads]
+    reached: set[Layer] = set()
+
+    def noted(z: Tensor, layer: Layer) -> Tensor:
+        reached.add(layer)
+        return edit(z, layer)
+
+    def check(module: nn.Module, *_: Any) -> None:
+        # LayerDrop skips layers in training, and an encoder's output may have been passed in.
+        if not reached and not module.training and any(layer.stack != "enc" for layer in chosen):
+            raise UserError(
+                f"The model ran without calling its layer {chosen[0]}, so no head was ablated. Pass the model as it "
+                "was before it was traced or exported."
+            )
+
     with ExitStack() as handles:
-        for layer in layers:
-            if places[layer].heads:
-                handles.enter_context(_attach(places[layer], layer, edit))
+        handles.enter_context(eager())
+        for layer in chosen:
+            handles.enter_context(_attach(places[layer], layer, noted))
+        handles.enter_context(unwrapped(model).register_forward_hook(check))
         yield
 
 
@@ -101,6 +122,7 @@ def watching_inputs(model: nn.Module) -> Iterator[dict[str, Inputs]]:
     stacks = {layer.stack for layer in places_of(model)}
     watched = {stack: Inputs() for stack in stacks}
     with ExitStack() as handles:
+        handles.enter_context(eager())
         for stack in architecture_of(inner.config.model_type).stacks:
             if stack.name not in stacks:
                 continue
@@ -152,6 +174,8 @@ def _attach(place: Place, layer: Layer, edit: Edit) -> Iterator[None]:
     def edited(values: tuple[Any, ...]) -> tuple[Any, ...]:
         nonlocal reached
         reached = True
+        if not applies():
+            return values
         z = values[0].unflatten(-1, (len(place.heads), -1))
         return edit(z, layer).flatten(-2), *values[1:]
 
@@ -166,5 +190,5 @@ def _attach(place: Place, layer: Layer, edit: Edit) -> Iterator[None]:
         handle = place.module.register_forward_pre_hook(lambda module, args: edited(args))
     else:
         handle = place.module.register_forward_hook(lambda module, args, output: edited(output))
-    with handle, place.block.register_forward_hook(check):
+    with handle, place.block.register_forward_hook(check), recomputed_alike(place.block) as applies:
         yield

@@ -16,7 +16,7 @@ from ablation_hooks.engine import default_model
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.classifiers import classifier_of
-from ablation_hooks.modeling.labels import label_order
+from ablation_hooks.modeling.label_check import checked_order
 from ablation_hooks.modeling.loading import PRUNED_FOLDER, Loaded
 from ablation_hooks.modeling.modeling_pruned import CLASSES
 from ablation_hooks.modeling.quiet import silence_loading
@@ -35,7 +35,7 @@ from ablation_hooks.pruning.speed import speed_rows
 from ablation_hooks.pruning.study import Study, first, run_study
 from ablation_hooks.runs import training_record as training
 from ablation_hooks.runs.store import FILE_NAME
-from ablation_hooks.runtime.devices import described, fast_precision, full_precision
+from ablation_hooks.runtime.devices import described, fast_precision, full_precision, taking_threads
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for, say
 from ablation_hooks.runtime.work import working_in
@@ -43,6 +43,7 @@ from ablation_hooks.runtime.work import working_in
 _CHECKED_EXAMPLES = 3
 
 
+@taking_threads
 def prune(
     model: nn.Module | str | PathLike[str] | None = None,
     tokenizer: Any = None,
@@ -76,7 +77,7 @@ def _prune(
     settings: PruneSettings, task: TaskConfig, splits: Splits, loaded: Loaded, processes: Processes, console: Console
 ) -> Pruning:
     model, folder = loaded.model, Path(settings.out)
-    labels = label_order(model.config, task, settings.label_order)
+    labels, order_warning = checked_order(loaded, task, settings.label_order, splits.validation, settings.max_length)
     samples = draw_samples(settings, task, splits, loaded, labels)
     tried = next(iter(samples.test.values())).examples
     auto = fast_precision(model.device, model.config.hidden_size)
@@ -112,7 +113,7 @@ def _prune(
         speed = pd.DataFrame(processes.broadcast("speed", save_and_time))
         # Under `--dtype auto`, another machine may have computed some of the kept work.
         used = processes.broadcast("precisions", lambda: work.store.manifest.get("precisions", [passes.precision]))
-    doubts = _doubts(settings, loaded, study)
+    doubts = [doubt for doubt in (order_warning, *_doubts(settings, loaded, study)) if doubt]
     for doubt in doubts if processes.is_main and console.quiet else ():
         warnings.warn(doubt, stacklevel=3)
     return Pruning(

@@ -53,7 +53,7 @@ class PruneSettings(Options):
     timings: int = option(5, "N", "rounds of timing before and after; 0 skips them (default: 5)", type=int)
     seed: int = option(0, "N", "of the samples and the orders (default: 0)", type=int)
     max_length: int = option(128, "N", "tokens to which an example is cut (default: 128)", type=int)
-    label_order: Sequence[str] = option((), "A,B,C", "the model's outputs, for a checkpoint without label names")
+    label_order: Sequence[str] = option((), "A,B,C", "the model's outputs (default: as its config names them)")
     dtype: str = option("auto", "auto|fp32|bf16", "auto takes the device's fast arithmetic, and fp32 for close calls")
 
     @property

@@ -2,15 +2,28 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 import torch
+
+from ablation_hooks.errors import UserError
+from ablation_hooks.options import whole
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 # Below this width, converting a product's operands costs more than the product.
 _NARROWEST_REDUCED = 256
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")
+_EXACT = {"ONEDNN_DEFAULT_FPMATH_MODE": "STRICT", "DNNL_DEFAULT_FPMATH_MODE": "STRICT", "NVIDIA_TF32_OVERRIDE": "0"}
+_FP32_SWITCHES = [
+    ("generic", "all"),
+    *((backend, operation) for backend in ("cuda", "mkldnn") for operation in ("all", "matmul", "conv", "rnn")),
+]
 
 
 def default_device() -> torch.device:
@@ -58,10 +71,65 @@ def float_precision(dtype: str, device: torch.device, width: int) -> str:
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """The caller's modes would stop the gradients, or change what fp32 means."""
+    """Turns off the caller's modes that would stop the gradients or change what fp32 means, and restores them."""
     limit_kernel_caches()
-    with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
+    for name, value in reducing_variables().items():
+        raise UserError(
+            f"{name}={value} lowers the precision of fp32, and cannot be undone in a running program. Start Python "
+            "without it."
+        )
+    with torch.inference_mode(False), torch.autocast(device.type, enabled=False), _without_tf32():
         yield
+
+
+def reducing_variables() -> dict[str, str]:
+    """Those in the environment by which oneDNN or cuBLAS would round fp32 products, whatever torch asks for."""
+    return {name: os.environ[name] for name, exact in _EXACT.items() if (os.getenv(name) or exact).upper() != exact}
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Also without oneDNN's bf16 mode. torch has older and newer switches, and raises if it finds them at odds."""
+    read, write = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
+    saved = {}
+    for switch in _FP32_SWITCHES:
+        # A switch that is unset reads as its parent, so each is cleared before its children are read.
+        saved[switch] = read(*switch)
+        write(*switch, "none")
+    matmul = torch.get_float32_matmul_precision()
+    try:
+        cudnn = torch.backends.cudnn.allow_tf32
+    except RuntimeError:  # It is at odds with the switches just cleared, so it is on.
+        cudnn = True
+
+    def apply(matmul: str, cudnn: bool, switches: dict[tuple[str, str], str]) -> None:
+        torch.set_float32_matmul_precision(matmul)
+        torch.backends.cudnn.allow_tf32 = cudnn
+        for switch, value in switches.items():
+            write(*switch, value)
+
+    try:
+        apply("highest", False, dict.fromkeys(saved, "ieee"))
+        yield
+    finally:
+        apply(matmul, cudnn, saved)
+
+
+def taking_threads(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Gives a command's Python function the option `threads`, which holds for the length of the call."""
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if (threads := options.pop("threads", None)) is None:
+            return function(*arguments, **options)
+        before = torch.get_num_threads()
+        torch.set_num_threads(whole("--threads", threads, 1))
+        try:
+            return function(*arguments, **options)
+        finally:
+            torch.set_num_threads(before)
+
+    return call
 
 
 def limit_kernel_caches() -> None:

@@ -5,7 +5,6 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
@@ -23,13 +22,12 @@ from ablation_hooks.engine.settings import Settings
 from ablation_hooks.engine.subject import Sample, Scorer
 from ablation_hooks.hooks.conditions import Condition
 from ablation_hooks.modeling.architectures import architecture_of
-from ablation_hooks.modeling.classifiers import classifier_of, looks_untrained
-from ablation_hooks.modeling.labels import checkpoint_order, label_order, order_warning
+from ablation_hooks.modeling.classifiers import can_pad, classifier_of, looks_untrained
+from ablation_hooks.modeling.label_check import checked_order
 from ablation_hooks.modeling.loading import usable_length
 from ablation_hooks.runs.counts import token_warnings
 from ablation_hooks.runs.training_record import languages_seen, reuse_warning
 
-_LABEL_CHECK_EXAMPLES = 96
 _REFERENCE_BATCH = 8
 
 
@@ -44,7 +42,9 @@ class Classifier:
         self._splits = {code: read_split(self._task, settings.split, code, each) for code, each in sources.items()}
         self._loaded = classifier_of(model, tokenizer, len(self._task.labels), device)
         self.model = self._loaded.model
-        self._order = label_order(self.model.config, self._task, settings.label_order)
+        self._order, self._order_warning = checked_order(
+            self._loaded, self._task, settings.label_order, self._splits, settings.max_length
+        )
         self._max_length = usable_length(self.model, settings.max_length)
         self.samples, self._counts = {}, {}
         for code, split in self._splits.items():
@@ -77,8 +77,8 @@ class Classifier:
 
     def doubts(self) -> list[str]:
         doubts = [
-            self._order_warning(),
-            self._reuse_warning(),
+            self._order_warning,
+            reuse_warning(self._loaded.training, self._task.task, self._settings.split, self._splits),
             *data_warnings(self._splits),
             *token_warnings(self._counts),
         ]
@@ -92,10 +92,11 @@ class Classifier:
         return [doubt for doubt in doubts if doubt]
 
     def reference(self, language: str, items: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
-        for start in range(0, len(items), _REFERENCE_BATCH):
-            batch = items[start : start + _REFERENCE_BATCH]
+        size = _REFERENCE_BATCH if can_pad(self._loaded) else 1
+        for start in range(0, len(items), size):
+            batch = items[start : start + size]
             # On the right whatever the tokenizer prefers: the classifier reads position 0.
-            yield self._tokenized(language, batch, padding=True, padding_side="right", return_tensors="pt")
+            yield self._tokenized(language, batch, padding=size > 1, padding_side="right", return_tensors="pt")
 
     def scorer(
         self, language: str, conditions: Sequence[Condition], intervention: Intervention, precision: str
@@ -124,28 +125,3 @@ class Classifier:
     def _tokenized(self, language: str, items: Sequence[int], **options: Any) -> Any:
         columns = self._splits[language].columns(items)
         return self._loaded.tokenizer(*columns, truncation=True, max_length=self._max_length, **options)
-
-    def _reuse_warning(self) -> str | None:
-        """One file may serve as any split, so its contents are compared too."""
-        record = self._loaded.training
-        used = set((record or {}).get("fingerprints", {}).get("data", {}).values())
-        if doubt := reuse_warning(record, self._task.task, self._settings.split):
-            return doubt
-        if seen := [code for code, split in self._splits.items() if split.digest in used]:
-            return (
-                f"The model was fine-tuned with this very data in {', '.join(seen)}, so its scores here are too good."
-            )
-        return None
-
-    @torch.no_grad()
-    def _order_warning(self) -> str | None:
-        is_known = checkpoint_order(self.model.config, self._task) is not None
-        if is_known and not any(split.numbered for split in self._splits.values()):
-            return None
-        outputs, gold = [], []
-        for language, split in self._splits.items():
-            items = shuffled(split.clusters, "labels", language)[: -(-_LABEL_CHECK_EXAMPLES // len(self._splits))]
-            for example in self.examples(language, items.tolist()):
-                outputs.append(int(self.model(**example.on(self.model.device)).logits.argmax()))
-                gold.append(self._task.labels[split.labels[example.item]])
-        return order_warning(np.array(outputs), gold, self._order, is_known)

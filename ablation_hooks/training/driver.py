@@ -22,6 +22,7 @@ from ablation_hooks.options import flag
 from ablation_hooks.runs.identity import library_versions, refuse_differences
 from ablation_hooks.runs.lock import locked
 from ablation_hooks.runs.training_record import FILE_NAME, FORMAT, Record, read_record, write_record
+from ablation_hooks.runtime.devices import full_precision
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import metering, say
 from ablation_hooks.training import data
@@ -43,6 +44,7 @@ def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
             f"--batch-size {recipe.batch_size} does not divide among {processes.count} processes. Give a multiple."
         )
     with ExitStack() as stack:
+        stack.enter_context(full_precision(processes.device))
         stack.enter_context(silence_loading())
         training, validation = data.parts(task, recipe)
         set_seed(recipe.seed % 2**32)
@@ -64,7 +66,9 @@ def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
             trainer = TaskTrainer(start, recipe, rows, checks, folder / CHECKPOINTS, processes)
             place = f"{processes.count} process(es) on {processes.device.type}"
             say(console, f"{trainer.steps:,} steps; {place}, in {trainer.precision}.")
-            _train(trainer, folder, step, console)
+            # Again, since Accelerate turns TF32 on if its config asks for torch.compile.
+            with full_precision(processes.device):
+                _train(trainer, folder, step, console)
             record |= {"precision": trainer.precision, "history": trainer.history(), "finished": True}
             record["best_step"] = trainer.state.best_global_step
             processes.barrier("trained")

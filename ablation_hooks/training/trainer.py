@@ -11,6 +11,7 @@ from typing import Any
 import datasets
 import numpy as np
 import torch
+from accelerate.utils import patch_environment
 from transformers import DataCollatorWithPadding, PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from ablation_hooks.errors import UserError
@@ -26,6 +27,11 @@ _ACCURACY = "accuracy"
 
 
 class _Arguments(TrainingArguments):
+    def __post_init__(self) -> None:
+        # With both off, it would take the precision of the user's `accelerate config`.
+        with patch_environment(accelerate_mixed_precision="bf16" if self.bf16 else "fp16" if self.fp16 else "no"):
+            super().__post_init__()
+
     @property
     def n_gpu(self) -> int:
         """A lone process would otherwise take every GPU, and multiply the batch by their number."""

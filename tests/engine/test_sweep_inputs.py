@@ -4,7 +4,7 @@ import datasets
 import peft
 import pytest
 import torch
-from tiny import DEMO, LABELS, assert_same_rows, batch, classifier, demo_rows, save_checkpoint, tokenizer, write_data
+from tiny import DEMO, LABELS, assert_same_rows, classifier, demo_rows, save_checkpoint, tokenizer, write_data
 
 from ablation_hooks import UserError, sweep
 
@@ -29,19 +29,6 @@ def test_another_label_order_scores_the_same(named, checkpoint, tmp_path):
     folder = save_checkpoint(tmp_path / "model", reordered(order, named))
     run = swept(folder, tmp_path / "other", label_order=None if named else order)
     assert_same_rows(run, swept(checkpoint, tmp_path / "plain"))
-
-
-def test_a_wrong_label_order_is_warned_of(tmp_path, recwarn):
-    model = classifier()
-    with torch.no_grad():
-        model.classifier.bias -= model(**batch("en", range(30))).logits.mean(dim=0)
-        outputs = model(**batch("en", range(30))).logits.argmax(dim=1).tolist()
-    order = ["neutral", "contradiction", "entailment"]
-    rows = [row | {"label": order[output]} for row, output in zip(demo_rows("en"), outputs, strict=True)]
-    data = write_data(tmp_path / "data", {"en": rows})
-    with pytest.warns(UserWarning, match="--label-order neutral,contradiction,entailment scores 100%"):
-        assert swept(model, tmp_path / "wrong", data=data).manifest["warnings"]
-    assert not swept(model, tmp_path / "right", data=data, label_order=order).manifest["warnings"]
 
 
 def test_a_saved_adapter_equals_its_merged_model(checkpoint, tmp_path):

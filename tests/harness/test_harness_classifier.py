@@ -8,7 +8,7 @@ from harness_tools import CLOZE, evaluate, hf, responses, write_task
 from lm_eval.api.registry import get_model
 from lm_eval.tasks import TaskManager
 from sklearn.metrics import f1_score
-from tiny import LABELS, classifier, demo_rows, save_checkpoint, write_data
+from tiny import LABELS, batch, classifier, demo_rows, save_checkpoint, write_data
 from transformers import AutoModelForSequenceClassification
 
 from ablation_hooks import UserError, sweep
@@ -141,3 +141,16 @@ def test_the_classifier_s_task_refuses_bert_loaded_as_a_language_model(checkpoin
 def test_mistakes_are_told_in_the_words_of_model_args(arguments, message, checkpoint):
     with pytest.raises(UserError, match=message):
         get_model("ablated-classifier").create_from_arg_string(f"pretrained={checkpoint},{arguments}")
+
+
+def test_stale_label_names_stop_it_and_label_order_overrides_them(tmp_path):
+    model = classifier(id2label=dict(enumerate(LABELS[::-1])))
+    model.classifier.bias.data -= model(**batch("de", range(30))).logits.mean(dim=0)
+    outputs = model(**batch("de", range(30))).logits.argmax(dim=1).tolist()
+    order = ["entailment", "contradiction", "neutral"]
+    rows = [row | {"label": order[output]} for row, output in zip(demo_rows("de"), outputs, strict=True)]
+    data, path = write_data(tmp_path / "data", {"de": rows}), save_checkpoint(tmp_path / "model", model)
+    with pytest.raises(UserError, match=r"label_order=entailment\+contradiction\+neutral scores 100%"):
+        classified(f"pretrained={path},heads=L0+L1+L2", data)
+    results = classified(f"pretrained={path},label_order={'+'.join(order)}", data, batch_size=30)
+    assert results["results"]["xnli_classifier_de"]["acc,none"] == 1

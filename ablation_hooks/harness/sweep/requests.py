@@ -11,6 +11,7 @@ from lm_eval.models.huggingface import HFLM
 from torch import Tensor
 
 from ablation_hooks.errors import UserError
+from ablation_hooks.harness.kinds import refuse_no_prefix
 from ablation_hooks.harness.sweep.selection import quietly
 from ablation_hooks.modeling.sites import evaluating
 
@@ -40,13 +41,16 @@ class Reader:
         self.max_length: int = min(max_length, self._harness.max_length)
 
     def requests(self, instances: Sequence[Any]) -> list[Request]:
+        if not all(instance.args[0] for instance in instances):
+            refuse_no_prefix(self._harness.prefix_token_id, "Give it one, or give the task a doc_to_text.")
         requests = []
         for context, continuation in self._harness.loglikelihood(instances, disable_tqdm=True):
             if not context or not 0 < len(continuation) <= self.max_length:
+                can_raise = self.max_length < len(continuation) <= self._harness.max_length
                 raise UserError(
                     f"Item {instances[0].doc_id} of {instances[0].task_name} has a choice of {len(continuation)} "
                     f"tokens after a context of {len(context)}; the harness needs 1 to {self.max_length} after at "
-                    "least 1. Mend the task's prompt, or raise --max-length."
+                    f"least 1. Mend the task's prompt{', or raise --max-length' * can_raise}."
                 )
             inputs = context if self._harness.backend == "seq2seq" else (context + continuation)[:-1]
             if len(inputs) > self.max_length:

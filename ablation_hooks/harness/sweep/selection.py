@@ -124,7 +124,7 @@ def _load(manager: TaskManager, names: list[str], settings: Settings) -> dict[st
     except Exception as error:
         missing = "it finds no split or column " if isinstance(error, KeyError) else ""
         raise UserError(
-            f"The harness cannot load {settings.task}: {missing}{first_line(error)[:200].rstrip('.')}. "
+            f"The harness cannot load {settings.task}: {missing}{first_line(error).rstrip('.')}. "
             "Check the task's YAML, --split and the network, or give --data a copy of its data set."
         ) from error
 
@@ -148,6 +148,6 @@ def _build_requests(name: str, task: Any, settings: Settings) -> None:
         task.build_all_requests()
     except Exception as error:
         raise UserError(
-            f"The harness cannot write the prompts of {name}: {first_line(error)[:200].rstrip('.')}. "
+            f"The harness cannot write the prompts of {name}: {first_line(error).rstrip('.')}. "
             "Check the task's YAML and --num-fewshot."
         ) from error

@@ -17,7 +17,7 @@ from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.identity import library_versions
 from ablation_hooks.runs.store import Arrays
-from ablation_hooks.runtime.devices import float_precision, full_precision
+from ablation_hooks.runtime.devices import float_precision, full_precision, taking_threads
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for
 from ablation_hooks.runtime.work import Piece, Work, working_in
@@ -43,6 +43,7 @@ _PASSAGES_IN_A_PIECE, _TRIALS_IN_A_PIECE = 250, 128
 _FEWEST_CLASSIFIERS = 16
 
 
+@taking_threads
 def study_language_id(
     model: str | PathLike[str] | None = None,
     *,

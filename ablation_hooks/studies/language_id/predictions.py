@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from ablation_hooks.errors import UserError
-from ablation_hooks.runtime.devices import default_device
+from ablation_hooks.runtime.devices import default_device, full_precision
 from ablation_hooks.studies.language_id.cloze import MASK
 from ablation_hooks.studies.language_id.directions import LanguageDirections, load_directions
 from ablation_hooks.studies.language_id.push import push_language
@@ -66,4 +66,5 @@ def predictions_from(folder: Path, sentences: Sequence[str], model: str | None, 
         raise UserError(
             f"The directions in {folder} are for other weights, then at {directions.model}. Give --model those."
         )
-    return top_predictions(loaded.model, loaded.tokenizer, directions, sentences, **push)
+    with full_precision(loaded.model.device):
+        return top_predictions(loaded.model, loaded.tokenizer, directions, sentences, **push)

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from ablation_hooks.errors import UserError, unknown
+from ablation_hooks.modeling.recomputation import recomputed_alike
 from ablation_hooks.modeling.sites import places_of, unwrapped
 from ablation_hooks.options import whole
+from ablation_hooks.runtime.eager import eager
 from ablation_hooks.studies.language_id.directions import LanguageDirections, load_directions
 from ablation_hooks.studies.language_id.settings import checked_alpha
 
@@ -68,10 +70,12 @@ def pushed(hidden: Tensor, directions: Tensor, strength: float, along: Tensor | 
 @contextmanager
 def editing_output(block: nn.Module, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
     def edited(module: nn.Module, inputs: Any, output: Any) -> Any:
+        if not applies():
+            return output
         return edit(output) if isinstance(output, Tensor) else (edit(output[0]), *output[1:])
 
     # First, so that transformers' own hook records the pushed state for `output_hidden_states`.
-    with block.register_forward_hook(edited, prepend=True):
+    with eager(), recomputed_alike(block) as applies, block.register_forward_hook(edited, prepend=True):
         yield
 
 

@@ -19,7 +19,7 @@ from ablation_hooks.engine.translation.loading import translation_model
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.files import write_atomically
-from ablation_hooks.runtime.devices import described, full_precision
+from ablation_hooks.runtime.devices import described, full_precision, taking_threads
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for
 from ablation_hooks.runtime.work import Piece, Work, working_in
@@ -55,6 +55,7 @@ class DepthResults:
     """`study.json`, with the sizes of the data and how the speed was measured."""
 
 
+@taking_threads
 def compare_depths(*, progress: bool | Console = False, **options: Any) -> DepthResults:
     """Train translation models that differ only in their depths, and compare them. The same call again resumes.
 

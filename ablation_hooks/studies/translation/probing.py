@@ -24,7 +24,7 @@ from ablation_hooks.engine.translation.loading import translation_model
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.store import Arrays
-from ablation_hooks.runtime.devices import float_precision, full_precision, token_budget
+from ablation_hooks.runtime.devices import float_precision, full_precision, taking_threads, token_budget
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for
 from ablation_hooks.runtime.work import Piece, Work, working_in
@@ -45,6 +45,7 @@ _TOKENS_IN_A_PIECE = 4_096
 _FIXED = ("seed", "limit", "max_length", "epochs", "learning_rate", "batch_tokens", "dtype")
 
 
+@taking_threads
 def probe_translation(
     model: nn.Module | str | PathLike[str], tokenizer: Any = None, *, progress: bool | Console = False, **options: Any
 ) -> ProbeResults:

@@ -19,7 +19,7 @@ from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import layout_of
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.store import Arrays
-from ablation_hooks.runtime.devices import float_precision, full_precision
+from ablation_hooks.runtime.devices import float_precision, full_precision, taking_threads
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for
 from ablation_hooks.runtime.work import working_in
@@ -35,6 +35,7 @@ from ablation_hooks.studies.winograd.settings import DEFAULT_MODEL, TOP, Setting
 from ablation_hooks.studies.winograd.twins import twin_groups
 
 
+@taking_threads
 def winograd_heads(
     model: str | PathLike[str] = DEFAULT_MODEL,
     *,
