@@ -122,7 +122,7 @@ def expected_gradient(heads):
 @pytest.mark.parametrize("inside", ["forward", "backward"])
 def test_the_forward_pass_decides_the_gradient_under_transformers_checkpointing(reentrant, inside):
     model = small().train()
-    model.activation_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": reentrant})
+    model.activation_checkpointing_enable({"use_reentrant": reentrant})
     if inside == "forward":
         with ablate(model, "L0H2"):
             loss = model(**INPUTS).logits.square().sum()
