@@ -7,10 +7,10 @@ from typing import Any
 from rich.console import Console
 
 from ablation_hooks.cli import flags, process
-from ablation_hooks.cli.present import present
+from ablation_hooks.cli.present import check_out, present
 from ablation_hooks.errors import UserError
 from ablation_hooks.options import flag
-from ablation_hooks.studies.language_id.settings import Settings
+from ablation_hooks.studies.language_id.settings import COMMAND, Settings
 
 # What may differ from a finished study when only a typed sentence is pushed, and its name in `push_language`.
 _OF_A_PUSH = {"layer": "layer", "alpha": "alpha", "directions": "count"}
@@ -30,6 +30,7 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
         _push_typed(given, out, arguments.threads, console)
         return
     settings = Settings.of(given)
+    check_out(out, COMMAND)
     process.set_up(arguments.threads)
     from ablation_hooks.report.language_id.contents import document_of, numbers_of
     from ablation_hooks.report.render.terminal import print_line
@@ -38,7 +39,7 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
     results = run(settings, out, console)
     if process.finish():
         document = document_of(results)
-        present(document, numbers_of(results, document), out, console)
+        present(document, numbers_of(results, document), out, console, COMMAND)
         print_line("Also effects.csv, and directions.safetensors for push_language().", console)
 
 

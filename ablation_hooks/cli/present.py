@@ -1,4 +1,4 @@
-"""How every command with a report ends. Imports wait, so that `--help` does not."""
+"""How every command with a report begins and ends. Imports wait, so that `--help` does not."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,14 +10,25 @@ if TYPE_CHECKING:
     from ablation_hooks.report.document import Document
 
 
-def present(document: "Document", numbers: Mapping[str, Any], out: Path, console: Console) -> None:
+def check_out(out: str | Path, command: str) -> None:
+    """Before any work: refuses a folder in which the command or its report would replace another's file."""
+    from ablation_hooks.report.file_names import report_files
+    from ablation_hooks.runs.out_folder import OutFolder
+
+    OutFolder(Path(out).expanduser(), command).check(*report_files(command))
+
+
+def present(
+    document: "Document", numbers: Mapping[str, Any], out: Path, console: Console, command: str = "report"
+) -> None:
     """In the terminal, then as files."""
-    from ablation_hooks.report.render.folder import NUMBERS, PAGE, write_folder
+    from ablation_hooks.report.file_names import NUMBERS, PAGE
+    from ablation_hooks.report.render.folder import write_folder
     from ablation_hooks.report.render.terminal import print_document, print_line, working
 
     print_document(document, console)
     console.print()
     with working("Drawing the figures", console):
-        write_folder(document, numbers, out)
+        write_folder(document, numbers, out, command)
     print_line(f"Wrote {out / PAGE}", console)
     print_line(f"Beside it: {NUMBERS}, figures/ (PDF, PNG) and tables/ (CSV, LaTeX).", console)

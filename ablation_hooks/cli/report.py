@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ablation_hooks.analysis.settings import MARGINS, MEASURES
-from ablation_hooks.cli.present import present
+from ablation_hooks.cli.present import check_out, present
 from ablation_hooks.errors import UserError
 
 if TYPE_CHECKING:
@@ -56,11 +56,14 @@ def main(arguments: argparse.Namespace, console: "Console") -> None:
     out = Path(arguments.out).expanduser() if arguments.out else _default_out(sources)
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Name a folder with --out.")
+    check_out(out, "report")
 
     from ablation_hooks.analysis.pipeline import analyze
+    from ablation_hooks.report.render.folder import file_names
     from ablation_hooks.report.render.terminal import working
     from ablation_hooks.report.sweep.contents import full_document
     from ablation_hooks.report.sweep.numbers import numbers
+    from ablation_hooks.runs.out_folder import OutFolder
 
     with working("Analysing", console):
         result = analyze(
@@ -73,6 +76,8 @@ def main(arguments: argparse.Namespace, console: "Console") -> None:
             seed=arguments.seed,
         )
         document = full_document(result)
+    inputs = [arguments.groups, *(path for paths in sources for path in paths)]
+    OutFolder(out, "report").check(*file_names(document), inputs=inputs)
     present(document, numbers(result, document), out, console)
 
 

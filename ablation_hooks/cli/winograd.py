@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from ablation_hooks.cli import flags, process
-from ablation_hooks.cli.present import present
+from ablation_hooks.cli.present import check_out, present
 from ablation_hooks.studies.winograd.settings import DEFAULT_MODEL, SOURCE, Settings
 
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace, console: Console) -> None:
     options = flags.given(arguments, Settings)
     Settings.of(options)  # Refuses a wrong option before the slow imports.
+    check_out(arguments.out, "winograd")
     process.set_up(arguments.threads)
     from ablation_hooks.report.winograd import contents
     from ablation_hooks.studies.winograd.driver import winograd_heads
@@ -28,4 +29,4 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
     results = winograd_heads(arguments.model, data=arguments.data, out=arguments.out, progress=console, **options)
     if process.finish():
         document = contents.document(results)
-        present(document, contents.numbers(results, document), Path(arguments.out).expanduser(), console)
+        present(document, contents.numbers(results, document), Path(arguments.out).expanduser(), console, "winograd")

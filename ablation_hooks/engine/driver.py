@@ -25,10 +25,9 @@ from ablation_hooks.hooks.registry import Hook, catalogue
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import evaluating, layout_of, unwrapped
 from ablation_hooks.runs.counts import truncation
-from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.kept_columns import write_columns
-from ablation_hooks.runs.lock import locked
 from ablation_hooks.runs.manifest import Manifest, write_manifest
+from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.run import Run, load_run
 from ablation_hooks.runs.units import unit_path, write_unit
 from ablation_hooks.runtime.devices import (
@@ -57,6 +56,8 @@ def sweep(
     work. Nothing is printed unless `progress` is true, or a rich console.
     """
     settings = Settings.of(options)
+    if settings.out:
+        OutFolder(Path(settings.out), "run").check()
     hooks = catalogue(settings.plugins)
     hook = hooks.get(settings.hook)
     if model is None:
@@ -98,7 +99,7 @@ class _Sweep:
         processes = self._processes
         with ExitStack() as stack:
             if processes.is_main:
-                stack.enter_context(locked(self._folder))
+                stack.enter_context(OutFolder(self._folder, "run").claimed())
             manifest, has_results = processes.broadcast("manifest", self._open)
             items = {
                 language: shuffled(sample.clusters, self._settings.seed)[: self._settings.limit]
@@ -112,7 +113,7 @@ class _Sweep:
                 self._work(plan, jobs, self._scorer(manifest, has_results, jobs[0].language))
             if processes.is_main:
                 summary = load_run(self._folder).summary().to_csv(index=False)
-                write_atomically(self._folder / "summary.csv", summary.encode())
+                OutFolder(self._folder, "run").write({"summary.csv": summary.encode()})
             processes.finish()
         return load_run(self._folder)
 

@@ -1,6 +1,5 @@
 """Opening a run's folder for writing: the manifest that a command wants, and the one to go on with."""
 
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -13,7 +12,6 @@ from ablation_hooks.engine.subject import Subject
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.conditions import Condition, Layout
 from ablation_hooks.hooks.registry import Hook
-from ablation_hooks.runs.files import PARTIAL
 from ablation_hooks.runs.identity import library_versions
 from ablation_hooks.runs.manifest import FILE_NAME, FORMAT, Manifest, extended, read_manifest
 
@@ -74,18 +72,14 @@ def model_by_default(settings: Settings, hook: Hook) -> str:
 
 
 def opened(folder: Path, wanted: Manifest) -> tuple[Manifest, bool]:
-    """The manifest to go on with, and whether the folder already holds results. Call it under the lock."""
+    """The manifest to go on with, and whether the folder already holds results. Claim the folder first."""
     has_results = any(folder.glob("units/*/*.parquet"))
     is_run = (folder / FILE_NAME).exists()
-    if not is_run and (has_results or (folder / references.FOLDER).exists()):
-        raise UserError(f"{folder} holds results but no {FILE_NAME}. Restore that file, or choose another --out.")
     stored = read_manifest(folder) if is_run else wanted
     manifest = extended(folder, stored, wanted) if has_results else wanted
     manifest[default_model.KEY] = default_model.recorded_default(stored) if is_run else DEFAULT_MODEL
-    if not has_results:
+    if is_run and not has_results:
         # Nothing is lost, and a hook that failed on its first example can be mended and tried again.
-        shutil.rmtree(folder / references.FOLDER, ignore_errors=True)
-    for pattern in ("", "units/*/", f"{references.FOLDER}/") if is_run else ():
-        for leftover in folder.glob(f"{pattern}.*{PARTIAL}"):
-            leftover.unlink()
+        for language in stored["languages"]:
+            (folder / references.FOLDER / f"{language}.safetensors").unlink(missing_ok=True)
     return manifest, has_results

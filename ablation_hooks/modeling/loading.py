@@ -52,7 +52,7 @@ def load(name: str, tokenizer: Any, device: torch.device, read: Callable[[str, b
     """`name` is a checkpoint or a PEFT adapter: a folder, a hub name, or a bundled one. None of its code is run."""
     source = checkpoint = name if Path(name).is_dir() else str(bundled_models().get(name, name))
     if Path(source, PRUNED_FILE).is_file():
-        read_versioned(Path(source, PRUNED_FILE), PRUNED_FORMAT, "a list of pruned heads")
+        read_versioned(Path(source, PRUNED_FILE), PRUNED_FORMAT, "a list of pruned heads", {"heads": list})
         source = checkpoint = str(Path(source, PRUNED_FOLDER))
     try:
         with running_no_code():

@@ -17,7 +17,7 @@ from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.classifiers import classifier_of
 from ablation_hooks.modeling.label_check import checked_order
-from ablation_hooks.modeling.loading import PRUNED_FOLDER, Loaded
+from ablation_hooks.modeling.loading import Loaded
 from ablation_hooks.modeling.modeling_pruned import CLASSES
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import evaluating, layout_of
@@ -34,7 +34,7 @@ from ablation_hooks.pruning.settings import PruneSettings
 from ablation_hooks.pruning.speed import speed_rows
 from ablation_hooks.pruning.study import Study, first, run_study
 from ablation_hooks.runs import training_record as training
-from ablation_hooks.runs.store import FILE_NAME
+from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runtime.devices import described, fast_precision, full_precision, taking_threads
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for, say
@@ -59,8 +59,7 @@ def prune(
     """
     settings = PruneSettings.of(options)
     task, folder = get_task(settings.task), Path(settings.out)
-    if (folder / PRUNED_FOLDER).exists() and not (folder / FILE_NAME).exists():
-        raise UserError(f"{folder / PRUNED_FOLDER} exists, and `ablate prune` did not write it. Choose another --out.")
+    OutFolder(folder, "prune").check()
     if model is None:
         model = default_model.default_of_pruning(folder, settings.run)
     processes = Processes()

@@ -23,7 +23,8 @@ from ablation_hooks.modeling.modeling_pruned import CLASSES
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import removed_heads
 from ablation_hooks.pruning.passes import TOLERANCE
-from ablation_hooks.runs.files import replacing, write_json
+from ablation_hooks.runs.files import write_json
+from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.training_record import Record, write_record
 
 
@@ -60,17 +61,16 @@ def names_of_removed(model: Any) -> list[str]:
 def export(
     folder: Path, loaded: Loaded, pruned: Any, record: Record, notes: dict[str, Any], check: Callable[[Any], None]
 ) -> None:
-    """The folder takes its place only once the model has been read back from it, and has passed `check`."""
+    """The model takes its place only once it has been read back, and has passed `check`."""
     pruned.config.id2label = dict(enumerate(record["label_order"]))
     pruned.config.label2id = {label: place for place, label in enumerate(record["label_order"])}
-    with replacing(folder / PRUNED_FOLDER) as draft:
-        pruned.save_pretrained(draft, save_original_format=False)
-        loaded.tokenizer.save_pretrained(draft)
-        write_record(draft, record)
-        check(load_checkpoint(loaded.name, str(draft)))
-        (folder / PRUNED_FILE).unlink(missing_ok=True)
     heads = {"heads": names_of_removed(pruned), "earlier": names_of_removed(loaded.model)}
-    write_json(folder / PRUNED_FILE, {"format": PRUNED_FORMAT, **heads, "model": loaded.name, **notes})
+    with OutFolder(folder, "prune").draft(replacing=[f"{PRUNED_FOLDER}/*"]) as draft:
+        pruned.save_pretrained(draft / PRUNED_FOLDER, save_original_format=False)
+        loaded.tokenizer.save_pretrained(draft / PRUNED_FOLDER)
+        write_record(draft / PRUNED_FOLDER, record)
+        check(load_checkpoint(loaded.name, str(draft / PRUNED_FOLDER)))
+        write_json(draft / PRUNED_FILE, {"format": PRUNED_FORMAT, **heads, "model": loaded.name, **notes})
 
 
 @torch.no_grad()

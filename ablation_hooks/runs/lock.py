@@ -8,6 +8,7 @@ from filelock import FileLock, Timeout
 
 from ablation_hooks.errors import UserError
 
+LOCK_FILE = ".lock"
 # A killed command's other processes need a moment to notice.
 _LOCK_SECONDS = 5
 
@@ -15,7 +16,7 @@ _LOCK_SECONDS = 5
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The system frees the lock when its process dies."""
-    lock = FileLock(folder / ".lock")
+    lock = FileLock(folder / LOCK_FILE)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=_LOCK_SECONDS)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ablation_hooks.errors import UserError
-from ablation_hooks.runs.files import read_versioned, write_json
+from ablation_hooks.runs.files import read_versioned, require_keys, write_json
 from ablation_hooks.runs.identity import refuse_differences
 
 FORMAT = 1
@@ -39,6 +39,22 @@ versions      {library: version}
 `default_model`, which was mbert-nli-en.
 """
 
+_WHAT = "a run's manifest"
+_KEYS = {
+    "settings": dict.fromkeys(("task", "split", "seed", "hook", "mode"), object),
+    "model": {"name": str},
+    "precision": str,
+    "labels": list,
+    "label_order": list,
+    "parallel": bool,
+    "heads": dict,
+    "languages": dict,
+    "plan": {"examples": dict, "conditions": list},
+    "unit_size": int,
+    "fingerprints": {"weights": str, "data": dict},
+}
+_KEYS_TO_RESUME = {"settings": {"dtype": str}, "fingerprints": {"tokenizer": str, "hook": str}, "warnings": list}
+
 # Paths and names may change, since the fingerprints vouch for what they point to.
 _FIXED_SETTINGS = ("split", "seed", "max_length", "hook", "num_fewshot", "metric")
 _FINGERPRINTS = {"weights": "the model's weights", "tokenizer": "the tokenizer", "hook": "the hook's code"}
@@ -49,7 +65,7 @@ def read_manifest(folder: Path) -> Manifest:
     if not path.is_file():
         found = f"holds no {FILE_NAME}" if folder.is_dir() else "is not a folder"
         raise UserError(f"{folder} {found}. Name the --out folder of an `ablate run`.")
-    return read_versioned(path, FORMAT, "a run's manifest")
+    return read_versioned(path, FORMAT, _WHAT, _KEYS)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -58,6 +74,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 def extended(folder: Path, stored: Manifest, wanted: Manifest) -> Manifest:
     """The manifest of `folder` once `wanted` is added to it. Refuses results that could not be compared."""
+    require_keys(folder / FILE_NAME, _WHAT, stored, _KEYS_TO_RESUME)
     refuse_differences(folder, "a run", _differences(stored, wanted))
     old, new = stored["fingerprints"], wanted["fingerprints"]
     by_language = {name: old.get(name, {}) | new[name] for name in ("data", "alignment", "clusters") if name in new}

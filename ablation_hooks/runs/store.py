@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from ablation_hooks.errors import UserError
-from ablation_hooks.runs.files import PARTIAL, read_versioned, write_atomically, write_json
+from ablation_hooks.runs.files import read_versioned, write_atomically, write_json
 from ablation_hooks.runs.identity import refuse_differences
 
 FORMAT = 1
@@ -40,17 +40,15 @@ class Store:
     def read(cls, folder: Path, command: str) -> "Store":
         if not (folder / FILE_NAME).is_file():
             raise UserError(f"{folder} holds no {FILE_NAME}. Name the --out folder of an `ablate {command}`.")
-        manifest = read_versioned(folder / FILE_NAME, FORMAT, "a study's manifest")
-        if command != manifest.get("command"):
-            raise UserError(f"{folder} was written by `ablate {manifest.get('command')}`. Choose another folder.")
+        manifest = read_versioned(folder / FILE_NAME, FORMAT, "a study's manifest", {"command": str, "identity": dict})
+        if command != manifest["command"]:
+            raise UserError(f"{folder} was written by `ablate {manifest['command']}`. Choose another folder.")
         return cls(folder, manifest)
 
     @classmethod
     def open(cls, folder: Path, command: str, identity: Mapping[str, Any], notes: Mapping[str, Any]) -> "Store":
-        """Begins the folder, or goes on with it if its arrays come from the same `identity`. Call it under the lock."""
+        """Begins the folder, or goes on with it if its arrays come from the same `identity`. Claim the folder first."""
         wanted = json.loads(json.dumps({"format": FORMAT, "command": command, "identity": identity, **notes}))
-        if (folder / "run.json").exists():
-            raise UserError(f"{folder} was written by `ablate run`. Choose another --out.")
         has_results = any((folder / _KEPT).rglob("*.safetensors"))
         if has_results or (folder / FILE_NAME).exists():
             earlier = cls.read(folder, command).manifest
@@ -64,8 +62,6 @@ class Store:
             refuse_differences(folder, "a study", differences if has_results else ())
             if has_results and "precisions" in earlier:
                 wanted["precisions"] = earlier["precisions"]
-        for leftover in (folder / _KEPT).rglob(f".*{PARTIAL}"):
-            leftover.unlink()
         write_json(folder / FILE_NAME, wanted)
         return cls(folder, wanted)
 

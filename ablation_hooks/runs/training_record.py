@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ablation_hooks.runs.files import read_versioned, write_atomically
+from ablation_hooks.runs.files import read_versioned, require_keys, write_atomically
 
 if TYPE_CHECKING:
     from ablation_hooks.data.splits import Split
@@ -33,9 +33,29 @@ versions       {library: version}
 An adapter trained by other means may have only the first eight.
 """
 
+_WHAT = "a record of training"
+_KEYS = {
+    "finished": bool,
+    "task": str,
+    "label_order": list,
+    "new_classifier": bool,
+    "trained_on": dict,
+    "validated_on": dict,
+    "premises": {"trained": list, "validated": list},
+}
+
 
 def read_record(path: Path) -> Record:
-    return read_versioned(path, FORMAT, "a record of training")
+    return read_versioned(path, FORMAT, _WHAT, _KEYS)
+
+
+def read_to_resume(path: Path) -> Record:
+    """With the keys that only `ablate finetune` needs, if it made the record."""
+    record = read_record(path)
+    if "recipe" in record:
+        keys = {"recipe": dict, "fingerprints": {"weights": str, "data": dict}}
+        require_keys(path, _WHAT, record, keys | ({"history": list, "best_step": int} if record["finished"] else {}))
+    return record
 
 
 def write_record(folder: Path, record: Record) -> None:

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from ablation_hooks.errors import UserError
 from ablation_hooks.runs.identity import library_versions
-from ablation_hooks.runs.lock import locked
+from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import Arrays, Store
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import metering, say
@@ -25,6 +25,7 @@ class Piece(NamedTuple):
 class Work:
     def __init__(self, store: Store, processes: Processes, console: Console) -> None:
         self.store, self.processes, self.console = store, processes, console
+        self.out = OutFolder(store.folder, store.manifest["command"])
         self._stages = 0
 
     def compute(self, title: str, pieces: Mapping[str, Piece], precision: str | None = None) -> dict[str, Arrays]:
@@ -70,10 +71,10 @@ def working_in(
     processes: Processes,
     progress: Console,
 ) -> Iterator[Work]:
-    """Locks the folder for the block. `Store` describes `command`, `identity` and `notes`."""
+    """Checks and locks the folder for the block. `Store` describes `command`, `identity` and `notes`."""
 
     def begin() -> dict[str, Any]:
-        lock.enter_context(locked(folder))
+        lock.enter_context(OutFolder(folder, command).claimed())
         return Store.open(folder, command, identity, {**notes, "versions": library_versions()}).manifest
 
     with ExitStack() as lock:

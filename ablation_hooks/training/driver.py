@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import cast
@@ -20,15 +20,16 @@ from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import unwrapped
 from ablation_hooks.options import flag
 from ablation_hooks.runs.identity import library_versions, refuse_differences
-from ablation_hooks.runs.lock import locked
-from ablation_hooks.runs.training_record import FILE_NAME, FORMAT, Record, read_record, write_record
+from ablation_hooks.runs.out_folder import OutFolder
+from ablation_hooks.runs.training_record import FILE_NAME, FORMAT, Record, read_to_resume, write_record
+from ablation_hooks.runs.unlisted import MODEL_FILES
 from ablation_hooks.runtime.devices import full_precision
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import metering, say
 from ablation_hooks.training import data
 from ablation_hooks.training.model import Start, starting_point
 from ablation_hooks.training.recipe import Recipe
-from ablation_hooks.training.trainer import TaskTrainer, Watching, checkpoint_path, last_whole_step
+from ablation_hooks.training.trainer import TaskTrainer, Watching, checkpoint_path, checkpoints_in, last_whole_step
 
 CHECKPOINTS = "checkpoints"
 # Fingerprints vouch for the model and the data, and what the others stand for is compared instead.
@@ -37,6 +38,8 @@ _MAY_CHANGE = ("model", "task", "data", "preset", "languages", "validate_on")
 
 def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
     """Every process of `accelerate launch` makes the call. The same call again resumes."""
+    out = OutFolder(folder, "finetune")
+    _check(out)
     task, processes = get_task(recipe.task), Processes()
     console = console if processes.is_main else Console(quiet=True)
     if recipe.batch_size % processes.count:
@@ -51,7 +54,7 @@ def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
         start = starting_point(recipe, task)
         wanted = _wanted(recipe, start, training, validation) | {"task": task.task}
         if processes.is_main:
-            stack.enter_context(locked(folder))
+            stack.enter_context(out.claimed())
         record, step = processes.broadcast("opened", lambda: _opened(folder, wanted))
         if record["finished"]:
             say(console, f"{folder} is trained already.")
@@ -73,9 +76,19 @@ def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
             record["best_step"] = trainer.state.best_global_step
             processes.barrier("trained")
             if processes.is_main:
-                _keep_best(folder, start, record)
+                _keep_best(out, start, record)
         processes.finish()
     return record
+
+
+def _check(out: OutFolder) -> None:
+    out.check()
+    if not (out.path / FILE_NAME).exists():
+        # Whatever else lay there would be taken for a part of the model.
+        for path in sorted(out.path.glob("[!.]*")):
+            raise UserError(f"{out.path} holds other files, such as {path.name}. Choose a new or empty --out.")
+    elif not read_to_resume(out.path / FILE_NAME)["finished"]:
+        out.check(*MODEL_FILES)
 
 
 def _wanted(recipe: Recipe, start: Start, training: Sequence[data.Part], validation: Sequence[data.Part]) -> Record:
@@ -102,12 +115,10 @@ def _wanted(recipe: Recipe, start: Start, training: Sequence[data.Part], validat
 def _opened(folder: Path, wanted: Record) -> tuple[Record, int]:
     """The record to go on with, and the steps that are done. Call it under the lock."""
     if (folder / FILE_NAME).exists():
-        stored, step = read_record(folder / FILE_NAME), last_whole_step(folder / CHECKPOINTS)
+        stored, step = read_to_resume(folder / FILE_NAME), last_whole_step(folder / CHECKPOINTS)
         if stored["finished"] or step:
             refuse_differences(folder, "a training", _differences(stored, wanted))
             return stored, step
-    elif any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise UserError(f"{folder} holds other files, which training might overwrite. Choose a new or empty --out.")
     write_record(folder, wanted)
     return wanted, 0
 
@@ -166,15 +177,16 @@ def _train(trainer: TaskTrainer, folder: Path, done: int, console: Console) -> N
         trainer.train(str(checkpoint_path(folder / CHECKPOINTS, done)) if done else None)
 
 
-def _keep_best(folder: Path, start: Start, record: Record) -> None:
+def _keep_best(out: OutFolder, start: Start, record: Record) -> None:
     """The record is written last, and until then the checkpoints stay."""
-    for path in checkpoint_path(folder / CHECKPOINTS, record["best_step"]).iterdir():
-        if path.name.endswith((".safetensors", ".safetensors.index.json")) or path.name in (
-            "config.json",
-            "adapter_config.json",
-            "modeling_pruned.py",
-        ):
-            shutil.copyfile(path, folder / path.name)
-    start.tokenizer.save_pretrained(folder)
-    write_record(folder, record)
-    shutil.rmtree(folder / CHECKPOINTS)
+    checkpoints, others = out.path / CHECKPOINTS, ("config.json", "adapter_config.json", "modeling_pruned.py")
+    with out.draft() as draft:
+        for path in checkpoint_path(checkpoints, record["best_step"]).iterdir():
+            if path.name.endswith((".safetensors", ".safetensors.index.json")) or path.name in others:
+                shutil.copyfile(path, draft / path.name)
+        start.tokenizer.save_pretrained(draft)
+    write_record(out.path, record)
+    for checkpoint in checkpoints_in(checkpoints):
+        shutil.rmtree(checkpoint)
+    with suppress(OSError):  # It stays if it holds a user's files.
+        checkpoints.rmdir()

@@ -168,10 +168,15 @@ def checkpoint_path(folder: Path, step: int) -> Path:
     return folder / f"checkpoint-{step}"
 
 
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Trainer's own, and not a user's copy such as checkpoint-best."""
+    return [path for path in folder.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
+
+
 def last_whole_step(folder: Path) -> int:
     """0 if there is no checkpoint. Removes any that a kill cut short: Trainer writes its state last."""
     steps = [0]
-    for checkpoint in folder.glob("checkpoint-*"):
+    for checkpoint in checkpoints_in(folder):
         try:
             steps.append(json.loads((checkpoint / "trainer_state.json").read_bytes())["global_step"])
         except (FileNotFoundError, ValueError):

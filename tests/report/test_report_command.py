@@ -14,7 +14,7 @@ from benchmarks.full_report import write_run
 def written(monkeypatch):
     """The numbers and the folder that would have been written."""
     calls = []
-    monkeypatch.setattr(folder, "write_folder", lambda _, numbers, out: calls.append((numbers, out)))
+    monkeypatch.setattr(folder, "write_folder", lambda _, numbers, out, command: calls.append((numbers, out)))
     return calls
 
 
@@ -70,7 +70,7 @@ def test_a_mistake_is_named_and_nothing_is_written(arguments, message, tmp_path,
 
 def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     write_run(Simulation(("en",), 3, grids=()), tmp_path)
-    with pytest.raises(UserError, match=r"Cannot write .*Choose another --out"):
+    with pytest.raises(UserError, match=r"Cannot write .*run.json/report.*Not a directory"):
         run_report(tmp_path, "--out", tmp_path / "run.json" / "report")
 
 

@@ -15,7 +15,7 @@ from ablation_hooks import UserError, load_run, sweep
 from ablation_hooks.cli.main import main
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.training import data as training_data
-from ablation_hooks.training import trainer
+from ablation_hooks.training import driver, trainer
 from ablation_hooks.training.order import training_order
 from ablation_hooks.training.recipe import PRESETS, Recipe
 
@@ -72,6 +72,25 @@ def test_the_best_checkpoint_is_kept_and_not_the_last(given, tmp_path):
     history = [entry["accuracy"]["en"] for entry in record["history"]]
     found = accuracies(tmp_path / "model", data, tmp_path / "run", split="validation", languages="en")
     assert history[-1] < max(history) == pytest.approx(found["en"])
+
+
+def test_files_that_a_user_adds_during_the_training_stay(given, tmp_path, monkeypatch):
+    folder, train = tmp_path / "model", driver._train
+    theirs = [folder / name for name in ("tokenizer.json", "checkpoints/notes.txt", "checkpoints/checkpoint-best/x")]
+
+    def train_and_add(*arguments):
+        train(*arguments)
+        for path in theirs:
+            path.parent.mkdir(exist_ok=True)
+            path.write_text("mine")
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"tokenizer\.json would be replaced"):
+        patch.setattr(driver, "_train", train_and_add)
+        trained(folder, epochs=0.1, **given)
+    theirs[0] = theirs[0].rename(folder / "my-tokenizer.json")
+    assert trained(folder, epochs=0.1, **given)["finished"]
+    assert [path.read_text() for path in theirs] == ["mine"] * 3
+    assert sorted(path.name for path in (folder / "checkpoints").iterdir()) == ["checkpoint-best", "notes.txt"]
 
 
 @pytest.mark.parametrize("full", [False, True], ids=["lora", "full"])

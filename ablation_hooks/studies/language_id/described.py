@@ -18,6 +18,12 @@ _KEY = "ablation-hooks"
 
 
 def write_described(path: Path, kind: str, arrays: Arrays, description: Mapping[str, Any]) -> None:
+    """Replaces only a file of the same kind."""
+    if path.exists():
+        try:
+            read_described(path, kind)
+        except UserError as error:
+            raise UserError(f"{path} exists, and holds no {kind}. Move it, or save under another name.") from error
     metadata = {_KEY: json.dumps({"format": FORMAT, "kind": kind, **description})}
     write_atomically(path, save({name: np.array(array, order="C") for name, array in arrays.items()}, metadata))
 

@@ -14,8 +14,8 @@ from ablation_hooks.digests import digest, seed_of
 from ablation_hooks.engine.products import fast_linears
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.quiet import silence_loading
-from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.identity import library_versions
+from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.runtime.devices import float_precision, full_precision, taking_threads
 from ablation_hooks.runtime.processes import Processes
@@ -66,6 +66,7 @@ def run(settings: Settings, out: Path, progress: Console) -> LanguageIdResults:
 
 
 def _study(settings: Settings, out: Path, processes: Processes, progress: Console) -> LanguageIdResults:
+    OutFolder(out, COMMAND).check()
     corpus = read_corpus(Path(settings.data).expanduser(), settings.languages, settings.code_mixed)
     clozes, words = _test_data(settings)
     loaded = load_masked_lm(settings.model, processes.device)
@@ -118,9 +119,10 @@ def _study(settings: Settings, out: Path, processes: Processes, progress: Consol
         predictions = top_predictions(model, loaded.tokenizer, directions, settings.sentence)
         results = LanguageIdResults(Scores(description, fitted["accuracy"], **measured), directions, predictions)
         if processes.is_main:
-            directions.save(out / FILE_NAME)
-            results.scores.save(out)
-            write_atomically(out / "effects.csv", results.effects.to_csv(index=False, lineterminator="\n").encode())
+            with work.out.draft() as draft:
+                directions.save(draft / FILE_NAME)
+                results.scores.save(draft)
+                results.effects.to_csv(draft / "effects.csv", index=False, lineterminator="\n")
     return results
 
 

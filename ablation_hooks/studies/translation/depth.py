@@ -18,7 +18,7 @@ from ablation_hooks.engine.translation.encoding import Encoding, Tokens
 from ablation_hooks.engine.translation.loading import translation_model
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.quiet import silence_loading
-from ablation_hooks.runs.files import write_atomically
+from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runtime.devices import described, full_precision, taking_threads
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for
@@ -64,9 +64,13 @@ def compare_depths(*, progress: bool | Console = False, **options: Any) -> Depth
     """
     settings, processes = DepthOptions.of(options), Processes()
     console = console_for(progress)
+    folder = Path(settings.out)
+    OutFolder(folder, COMMAND).check(
+        *(name for shape in settings.shapes for name in (f"models/{shape}/", f"translations/{shape}.txt")),
+        inputs=(settings.source, settings.target, settings.test_source, settings.test_target),
+    )
     training, test, notes = read_parts(settings)
     identity = settings.flags(*_FIXED) | {"the training text": training.digest()}
-    folder = Path(settings.out)
     with (
         full_precision(processes.device),
         silence_loading(),
@@ -137,8 +141,8 @@ def _translated(
         models[name] = loaded.model
         texts[name] = translations(work, f"Translating with {name}", key, loaded.model, encoding, tokens, size)
     if work.processes.is_main:
-        for name, lines in {"source": test.sources, "reference": test.targets, **texts}.items():
-            write_atomically(folder / "translations" / f"{name}.txt", _as_file(lines))
+        every = {"source": test.sources, "reference": test.targets, **texts}
+        work.out.write({f"translations/{name}.txt": _as_file(lines) for name, lines in every.items()})
     return models, texts
 
 

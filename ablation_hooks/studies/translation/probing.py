@@ -22,7 +22,7 @@ from ablation_hooks.engine.products import fast_linears
 from ablation_hooks.engine.translation.encoding import Batch, Encoding, Tokens, accuracy_doubts
 from ablation_hooks.engine.translation.loading import translation_model
 from ablation_hooks.modeling.quiet import silence_loading
-from ablation_hooks.runs.files import write_atomically
+from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.runtime.devices import float_precision, full_precision, taking_threads, token_budget
 from ablation_hooks.runtime.processes import Processes
@@ -56,6 +56,8 @@ def probe_translation(
     """
     settings, processes = ProbeOptions.of(options), Processes()
     console = console_for(progress)
+    folder = Path(settings.out)
+    OutFolder(folder, COMMAND).check()
     direction = direction_of(settings.languages, Path(settings.source), Path(settings.target))
     known, test, notes = read_parts(settings)
     training, validation = held_out(known, _VALIDATION_SHARE, _MOST_VALIDATED, settings.seed, "validation")
@@ -85,7 +87,6 @@ def probe_translation(
             "pairs": {name: len(pairs) for name, pairs in parts.items()},
             "settings": asdict(settings),
         }
-        folder = Path(settings.out)
         with working_in(folder, COMMAND, identity, about, processes, console) as work:
             study = _Study(work, settings, frozen, encoding, about["precision"])
             losses = study.train(tokens["training"])
@@ -94,7 +95,7 @@ def probe_translation(
             notes += accuracy_doubts(tested.own.mean(), "test pairs")
             results = probe_results(work.store, tested, frozen.cross_heads, losses, notes)
             if processes.is_main:
-                write_atomically(folder / "probes.csv", results.probes.to_csv(index=False).encode())
+                work.out.write({"probes.csv": results.probes.to_csv(index=False).encode()})
     return results
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from ablation_hooks.digests import seed_of
 from ablation_hooks.engine.translation.encoding import Encoding, Tokens
 from ablation_hooks.hooks.calling import seeded
-from ablation_hooks.runs.files import replacing
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.runtime.devices import float_precision
 from ablation_hooks.runtime.work import Work
@@ -31,8 +30,12 @@ def model_folder(out: Path, shape: Shape | str) -> Path:
 
 def trained(work: Work, options: DepthOptions, shape: Shape, encoding: Encoding, tokens: Tokens) -> Arrays:
     """Each update's `losses`, and the `seconds` of training. Every process makes the call."""
-    name, folder, processes = f"training/{shape}", model_folder(work.store.folder, shape), work.processes
-    if not processes.broadcast(f"{name} saved", lambda: folder.is_dir() and work.store.get(name) is not None):
+    name, config, processes = (
+        f"training/{shape}",
+        model_folder(work.store.folder, shape) / "config.json",
+        work.processes,
+    )
+    if not processes.broadcast(f"{name} saved", lambda: config.exists() and work.store.get(name) is not None):
         with seeded(seed_of(options.seed, "weights"), torch.device("cpu")):
             model = new_model(config_of(options, shape, len(encoding.tokenizer)), processes.device).train()
         learned = [each for each in model.parameters() if each.requires_grad]
@@ -41,9 +44,9 @@ def trained(work: Work, options: DepthOptions, shape: Shape, encoding: Encoding,
         title = f"Training {shape} on {len(tokens):,} pairs: {options.updates:,} updates in {precision}."
         record = train(work, name, title, optimizer, _course(model, options, encoding, tokens, precision))
         if processes.is_main:
-            with replacing(folder) as draft:
-                model.save_pretrained(draft)
-                encoding.tokenizer.save_pretrained(draft)
+            with work.out.draft() as draft:
+                model.save_pretrained(model_folder(draft, shape))
+                encoding.tokenizer.save_pretrained(model_folder(draft, shape))
             # In place of the last checkpoint, which is three times the model's size.
             work.store.put(name, record)
         processes.barrier(f"{name} written")

@@ -17,7 +17,7 @@ from ablation_hooks.hooks.conditions import grid_conditions
 from ablation_hooks.modeling.loading import Loaded
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import layout_of
-from ablation_hooks.runs.files import write_atomically
+from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.runtime.devices import float_precision, full_precision, taking_threads
 from ablation_hooks.runtime.processes import Processes
@@ -55,6 +55,7 @@ def winograd_heads(
 def _study(
     model: str | PathLike[str], data: Path, folder: Path, settings: Settings, processes: Processes, progress: Console
 ) -> WinogradResults:
+    OutFolder(folder, "winograd").check()
     by_line, headings = read_schemas(data)
     loaded = load_masked_lm(
         fspath(model),
@@ -90,7 +91,7 @@ def _study(
         protocols = paper, strict_protocol(differences, languages, rows.groups, settings.seed)
         top_heads, top = tables.top_heads(names, *protocols), np.asarray(paper.ranking())[:TOP]
         if processes.is_main:
-            write_atomically(folder / "top_heads.csv", top_heads[["head", "points"]].to_csv(index=False).encode())
+            work.out.write({"top_heads.csv": top_heads[["head", "points"]].to_csv(index=False).encode()})
         marks, ablation, precision = dict(tables.attention_marks(rows, protocols, attention["to_pronoun"])), None, None
         if not settings.attention_only:
             precision = float_precision(settings.dtype, processes.device, loaded.model.config.hidden_size)

@@ -1,0 +1,38 @@
+"""The files that each study's report can have, so that a clash with a user's file shows before the study's work."""
+
+PAGE = "report.html"
+NUMBERS = "report.json"
+
+# Glob patterns of each command's tables, and of its figures.
+_NAMES = {
+    "prune": (
+        "agreement choice curves guides limits matrix methods scores speed",
+        "curve curve-[0-9] curve-[0-9]*[0-9] curves-by-language matrix "
+        "scores-ablation scores-gradient scores-random scores-shapley",
+    ),
+    "winograd": (
+        "ablation ablation_top answer answer_attention counted_out languages methods top_heads top_k "
+        "transfer_paper_all transfer_paper_top transfer_strict_all transfer_strict_top",
+        "ablation answer methods points top_k",
+    ),
+    "language-id": (
+        "claims classifiers controls effects items priors sentence-[0-9] sentence-[0-9]*[0-9] top100",
+        "classifiers controls effects",
+    ),
+    "translation probe": (
+        "aligners contrasts decoder encoder references sub-layers",
+        "aligners decoder encoder sub-layers",
+    ),
+    "translation depth": ("quality shapes", "losses quality speed"),
+}
+
+
+def report_files(command: str) -> list[str]:
+    """The tables and figures of a report on runs depend on its analysis, and are checked after that."""
+    tables, figures = _NAMES.get(command, ("", ""))
+    return [
+        PAGE,
+        NUMBERS,
+        *(f"tables/{name}.{suffix}" for name in ("settings", *tables.split()) for suffix in ("csv", "tex")),
+        *(f"figures/{name}.{suffix}" for name in figures.split() for suffix in ("pdf", "png")),
+    ]
