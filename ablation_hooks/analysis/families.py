@@ -25,8 +25,8 @@ def family_table(reliability: Reliability, groups: Mapping[str, str], accuracy: 
         matrix = matrix / np.sqrt(np.outer(diagonal(matrix), diagonal(matrix)))
     else:
         matrix = _levelled(matrix)
-    agreement, together, orders = _permuted(matrix, codes, reliability.profiles.seed)
-    within, between = _within_and_between(agreement, together)
+    seed = reliability.profiles.seed
+    within, between = _within_and_between(matrix, codes, seed)
     smallest_p = max(1 / _arrangements(codes), 1 / (PERMUTATIONS + 1))
     row = {
         "languages": len(languages),
@@ -39,13 +39,12 @@ def family_table(reliability: Reliability, groups: Mapping[str, str], accuracy: 
         "smallest_p": smallest_p,
     }
     levels = np.array([accuracy[name] for name in languages])
-    closeness = -np.abs(levels[:, None] - levels).ravel()[orders]
-    return pd.DataFrame([row | _rival(agreement, together, closeness)])
+    return pd.DataFrame([row | _rival(matrix, codes, -np.abs(levels[:, None] - levels), seed)])
 
 
 def permutation_test(matrix: np.ndarray, codes: np.ndarray, seed: int) -> float:
     """The one-sided p-value of within minus between, for any symmetric matrix of languages."""
-    within, between = _within_and_between(*_permuted(matrix, codes, seed)[:2])
+    within, between = _within_and_between(matrix, codes, seed)
     return _p_value(within - between)
 
 
@@ -59,24 +58,32 @@ def _levelled(matrix: np.ndarray) -> np.ndarray:
     return matrix - level[:, None] - level
 
 
-def _permuted(matrix: np.ndarray, codes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each pair's agreement; whether it is within a group, [permutation, pair]; and `_pair_orders`."""
-    orders = _pair_orders(len(codes), seed)
-    together = (codes[:, None] == codes).astype(float).ravel()[orders]
-    return matrix[np.triu_indices(len(codes), 1)], together, orders
+def _pairs(matrix: np.ndarray) -> np.ndarray:
+    return matrix[np.triu_indices(len(matrix), 1)]
+
+
+def _permuted(matrix: np.ndarray, vectors: np.ndarray, seed: int) -> np.ndarray:
+    """[permutation, ...]: the product of `vectors` [pair, ...] with the matrix's pairs, its languages permuted.
+
+    In batches, since every pair under every permutation would take gigabytes for 200 languages.
+    """
+    count, cells = len(matrix), matrix.astype(float).ravel()
+    first, second = np.triu_indices(count, 1)
+    batches = np.array_split(_orders(count, seed), min(1 + PERMUTATIONS * len(first) // 2**17, PERMUTATIONS))
+    return np.concatenate([cells[(orders * count)[:, first] + orders[:, second]] @ vectors for orders in batches])
 
 
 @lru_cache(maxsize=4)
-def _pair_orders(count: int, seed: int) -> np.ndarray:
-    """[permutation, pair]: where each pair lands in a flattened matrix. The first order is the true one."""
+def _orders(count: int, seed: int) -> np.ndarray:
+    """[permutation, language]. The first order is the true one."""
     orders = np.tile(np.arange(count), (PERMUTATIONS + 1, 1))
     orders[1:] = np.random.default_rng([seed, 2]).permuted(orders[1:], axis=1)
-    first, second = np.triu_indices(count, 1)
-    return orders[:, first] * count + orders[:, second]
+    return orders
 
 
-def _within_and_between(agreement: np.ndarray, together: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    inside, pairs = together @ agreement, together[0].sum()
+def _within_and_between(matrix: np.ndarray, codes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    agreement, together = _pairs(matrix), codes[:, None] == codes
+    inside, pairs = _permuted(together, agreement, seed), _pairs(together).sum()
     return inside / pairs, (agreement.sum() - inside) / (len(agreement) - pairs)
 
 
@@ -97,19 +104,21 @@ def members(reliability: Reliability, groups: Mapping[str, str]) -> str:
     )
 
 
-def _rival(agreement: np.ndarray, together: np.ndarray, closeness: np.ndarray) -> dict[str, float]:
+def _rival(matrix: np.ndarray, codes: np.ndarray, closeness: np.ndarray, seed: int) -> dict[str, float]:
     """Mantel's test of closeness in accuracy, and the partial test of groups with that closeness held constant."""
     result = dict.fromkeys(("accuracy_r", "accuracy_p", "adjusted_difference", "adjusted_p"), np.nan)
     # A product with a centred vector is that of both centred, so the permuted ones can stay as they are.
-    agreement, rival = agreement - agreement.mean(), closeness[0] - closeness[0].mean()
+    agreement, rival = (pairs - pairs.mean() for pairs in map(_pairs, (matrix, closeness)))
     if min(np.linalg.norm(agreement), np.linalg.norm(rival)) < 1e-9:
         return result
     direction = rival / np.linalg.norm(rival)
-    correlation = closeness @ agreement / np.linalg.norm(rival) / np.linalg.norm(agreement)
+    correlation = _permuted(closeness, agreement, seed) / np.linalg.norm(rival) / np.linalg.norm(agreement)
     result |= {"accuracy_r": correlation[0], "accuracy_p": _p_value(correlation)}
-    lengths = np.sqrt((together[0].var() * len(agreement) - (together @ direction) ** 2).clip(0))
+    together, residual = codes[:, None] == codes, agreement - agreement @ direction * direction
+    along, across = _permuted(together, np.column_stack([direction, residual]), seed).T
+    lengths = np.sqrt((_pairs(together).var() * len(agreement) - along**2).clip(0))
     if lengths[0] > 1e-6:
-        partial = together @ (agreement - agreement @ direction * direction) / np.maximum(lengths, 1e-6)
+        partial = across / np.maximum(lengths, 1e-6)
         result |= {"adjusted_difference": partial[0] / lengths[0], "adjusted_p": _p_value(partial)}
     return result
 

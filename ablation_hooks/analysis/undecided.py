@@ -42,19 +42,20 @@ def _items_needed(effects: pd.DataFrame, items: int, margin: float, flips: bool)
     kept = spread / (spread + variance[undecided])
     likely, doubt = kept * estimate[undecided], kept * variance[undecided]
 
-    growth = 1.15 ** np.arange(1, 90)[:, None]
-    error = np.sqrt(variance[undecided] / growth)
-    unseen = flips * _Z_EQUIVALENCE**2 / (effects["n"].to_numpy()[undecided] * growth)
-    small = np.maximum(margin - np.hypot(_Z_EQUIVALENCE * error, unseen), 0)
-    large = np.maximum(np.maximum(_Z_DISCOVERY * error, flips * margin / 2), small)
-    scale = np.sqrt(doubt + error**2)
+    n = effects["n"].to_numpy()[undecided]
 
-    def within(bound: np.ndarray) -> np.ndarray:
-        return ndtr((bound - likely) / scale) - ndtr((-bound - likely) / scale)
+    def settled(growth: float) -> float:
+        error = np.sqrt(variance[undecided] / growth)
+        small = np.maximum(margin - np.hypot(_Z_EQUIVALENCE * error, flips * _Z_EQUIVALENCE**2 / (n * growth)), 0)
+        large = np.maximum(np.maximum(_Z_DISCOVERY * error, flips * margin / 2), small)
+        scale = np.sqrt(doubt + error**2)
+        inside = [ndtr((bound - likely) / scale) - ndtr((-bound - likely) / scale) for bound in (small, large)]
+        return float((inside[0] + 1 - inside[1]).mean())
 
-    reached = (within(small) + 1 - within(large)).mean(axis=1) >= _SHARE_TO_SETTLE
-    if not reached.any():
+    # One size at a time: all of them at once take a gigabyte for 5,000 heads.
+    enough = next((growth for growth in 1.15 ** np.arange(1, 90) if settled(growth) >= _SHARE_TO_SETTLE), None)
+    if enough is None:
         return np.nan
-    needed = items * growth[reached.argmax(), 0]
+    needed = items * enough
     step = 10 ** max(int(np.log10(needed)) - 1, 0)
     return float(np.ceil(needed / step) * step)

@@ -1,5 +1,6 @@
 """What a chart shows, free of any plotting library, so that the page and the paper cannot disagree."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,10 @@ PARTS = ("#0072b2", "#e69f00", "#b8b8b8", "#009e73", "#cc79a7")
 """For a bar's parts. They differ in lightness too, for print in greyscale."""
 NO_VALUE = "#bdbdbd"
 INK = "#1c1c1c"
+UNDECIDED_INK = "#909090"
+"""For the `?` of a crowded map, where thousands in black would hide the other marks."""
+CROWDED = 32
+"""The most columns of a map that leave room for text in its cells, where two share a printed page."""
 FADING = 0.72
 """The opacity of the white that covers a faded row."""
 
@@ -25,6 +30,19 @@ Texts = Sequence[Sequence[str]]
 class Axis:
     title: str
     labels: Sequence[str]
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the labels count up, as layers and heads do, so that a reader can tell those that are left out."""
+        if not all(re.fullmatch(r"(\w+:)?L\d+|\d+", label) for label in self.labels):
+            return False
+        steps = np.diff([int(label.rpartition("L")[2]) for label in self.labels])
+        return len(set(steps[steps > 0])) <= 1  # A decoder's layers start again from 0.
+
+    def ticks(self, room: float) -> range:
+        """The positions to label where `room` labels fit. Names are never left out."""
+        steps = (step for step in (1, 2, 4, 5, 10, 20, 50) if len(self.labels) / step <= room)
+        return range(0, len(self.labels), next(steps, 100) if self.numbered else 1)
 
 
 @dataclass(frozen=True)
@@ -84,6 +102,15 @@ class Heatmap:
     faded: Collection[str] = ()
     """The labels of the rows that had no part in setting the scale. They are drawn pale, so as not to dominate."""
 
+    @property
+    def crowded(self) -> bool:
+        return len(self.columns.labels) > CROWDED
+
+    def outlined(self) -> list[tuple[int, int]]:
+        """The row and column of each cell of the diagonal."""
+        columns = {label: column for column, label in enumerate(self.columns.labels) if self.outline_diagonal}
+        return [(row, columns[label]) for row, label in enumerate(self.rows.labels) if label in columns]
+
     def faded_spans(self) -> list[tuple[int, int]]:
         """The start and stop of each run of faded rows."""
         edges = np.flatnonzero(np.diff([0, *(label in self.faded for label in self.rows.labels), 0])).tolist()
@@ -112,6 +139,8 @@ class Dots:
     reference: float | None = 0.0
     joined: bool = False
     """Whether the categories are steps in order, so that a line joins each series into a curve."""
+    limits: tuple[float, float] | None = None
+    """The range of values to show; by default, that of the data."""
 
     def positions(self, index: int) -> np.ndarray:
         step = min(0.2, 0.7 / len(self.series)) / (2 if self.joined else 1)

@@ -1,13 +1,14 @@
 """A report's contents, free of any medium. Every string is plain text. A `name` names a file, so is never a user's."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from typing import Any
 
 import pandas as pd
 
 from ablation_hooks.report.charts import Chart
+from ablation_hooks.report.paging import pages
 
 Row = Mapping[Any, Any]
 
@@ -62,6 +63,20 @@ class Figure:
     key: str = ""
     media: Medium = Medium.PAGE | Medium.FILES
 
+    def paged(self) -> list["Figure"]:
+        """For print. The pages after the first are named `NAME-page-2` and so on."""
+        if len(parts := pages(self.panels)) == 1:
+            return [replace(self, panels=parts[0])]
+        return [
+            replace(
+                self,
+                name=self.name + f"-page-{number}" * (number > 1),
+                panels=panels,
+                key=f"Page {number} of {len(parts)}. {self.key}".strip(),
+            )
+            for number, panels in enumerate(parts, 1)
+        ]
+
 
 @dataclass(frozen=True)
 class Explorer:
@@ -111,4 +126,4 @@ class Document:
             for block in section.blocks:
                 for part in block.views.values() if isinstance(block, Explorer) else [block]:
                     if isinstance(part, Table | Figure) and Medium.FILES in part.media:
-                        yield part
+                        yield from part.paged() if isinstance(part, Figure) else [part]

@@ -1,19 +1,23 @@
 """A document as one HTML file that holds its own styles, scripts and data."""
 
+import base64
 import json
+import zlib
 from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from ablation_hooks.report.charts import ink_on
+from ablation_hooks.report.charts import Heatmap, ink_on
 from ablation_hooks.report.document import Document, Explorer, Figure, Medium, Table
+from ablation_hooks.report.paging import screen_panels
 from ablation_hooks.report.render.data import jsonable
 from ablation_hooks.report.render.page_charts import plotly_chart
 from ablation_hooks.report.wording import printable
 
 _FOLDED_ABOVE_ROWS = 20
+_PACKED_ABOVE_CELLS = 40_000
 
 
 def to_html(document: Document) -> str:
@@ -37,7 +41,7 @@ def to_html(document: Document) -> str:
         document=document,
         sections=sections,
         # No `<` may stand in a script element: `</script>` would end it.
-        figures=json.dumps(jsonable(figures), ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c"),
+        figures=_compact(figures).replace("<", "\\u003c"),
         style=(assets / "page.css").read_text("utf-8"),
         script=(assets / "page.js").read_text("utf-8"),
         plotly=get_plotlyjs(),
@@ -49,18 +53,27 @@ def to_html(document: Document) -> str:
 
 def _views(block: Figure | Explorer) -> dict[str, Any]:
     """Keyed by the positions of the chosen options, joined by commas."""
-    if isinstance(block, Figure):
-        return {"": _view(block)}
-    options = list(block.options().values())
-    return {
-        ",".join(str(choices.index(choice)) for choices, choice in zip(options, key, strict=True)): _view(figure)
-        for key, figure in block.views.items()
-    }
+    views = {"": block} if isinstance(block, Figure) else {}
+    if isinstance(block, Explorer):
+        options = list(block.options().values())
+        for key, figure in block.views.items():
+            views[",".join(str(choices.index(choice)) for choices, choice in zip(options, key, strict=True))] = figure
+    cells = sum(panel.values.size for view in views.values() for panel in view.panels if isinstance(panel, Heatmap))
+    return {key: _packed(_view(view)) if cells > _PACKED_ABOVE_CELLS else _view(view) for key, view in views.items()}
 
 
 def _view(figure: Figure) -> dict[str, Any]:
     return {
         "title": printable(figure.title),
         "caption": printable(f"{figure.caption} {figure.key}".strip()),
-        "panels": [plotly_chart(panel) for panel in figure.panels],
+        "panels": [plotly_chart(piece) for panel in figure.panels for piece in screen_panels(panel)],
     }
+
+
+def _packed(view: dict[str, Any]) -> str:
+    """Hover texts for thousands of heads would make a page too large to send. The browser unpacks the view it shows."""
+    return base64.b64encode(zlib.compress(_compact(view).encode("utf-8", "replace"))).decode()
+
+
+def _compact(content: Any) -> str:
+    return json.dumps(jsonable(content), ensure_ascii=False, separators=(",", ":"))

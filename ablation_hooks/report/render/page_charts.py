@@ -11,6 +11,7 @@ from ablation_hooks.report.charts import (
     INK,
     NO_VALUE,
     PARTS,
+    UNDECIDED_INK,
     Axis,
     Bars,
     Chart,
@@ -21,10 +22,12 @@ from ablation_hooks.report.charts import (
 )
 from ablation_hooks.report.wording import printable
 
+_WIDEST_CELLS = 900
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x")
 
 
 def plotly_chart(chart: Chart) -> dict[str, Any]:
+    """`width` and `least` are the most and the fewest pixels across that suit it."""
     spec = _heatmap(chart) if isinstance(chart, Heatmap) else _dots(chart) if isinstance(chart, Dots) else _bars(chart)
     spec["layout"] |= {
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
@@ -40,12 +43,13 @@ def _text(text: str) -> str:
     return html.escape(printable(text), quote=False).replace("\n", "<br>")
 
 
-def _axis(axis: Axis) -> dict[str, Any]:
+def _axis(axis: Axis, room: float = 40) -> dict[str, Any]:
     """By position: plotly.js would take a label such as `2` or `2024-01` for a number or a date."""
+    ticks = axis.ticks(room)
     return {
         "title": {"text": _text(axis.title), "standoff": 8},
-        "tickvals": list(range(len(axis.labels))),
-        "ticktext": [_text(label) for label in axis.labels],
+        "tickvals": list(ticks),
+        "ticktext": [_text(axis.labels[index]) for index in ticks],
         "ticks": "",
         "ticklabelstandoff": 4,
         "automargin": True,
@@ -78,12 +82,17 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
     rows, columns = chart.values.shape
     scale = chart.scale
     longest = max(len(mark) for row in chart.marks for mark in row)
+    # In pixels. Numbers that would not fit their cells are left to the hover text.
+    across, down = min(42, _WIDEST_CELLS / columns), 32 if rows <= 20 else 20 if rows <= 40 else 13
+    marks = chart.marks if longest <= 1 or across >= 6 * longest else []
+    looks = {"*": "<b>*</b>"} | ({"?": f'<span style="color:{UNDECIDED_INK}">?</span>'} if chart.crowded else {})
+    font = {"tickfont": {"size": 13 if min(across, down) >= 18 else 11}}
     trace: dict[str, Any] = {
         "type": "heatmap",
         "z": chart.values.round(8),
-        "text": [["<b>*</b>" if mark == "*" else _text(mark) for mark in row] for row in chart.marks],
-        "texttemplate": "%{text}",
-        "textfont": {"size": 15 if longest <= 1 else 10 if columns > 10 else 12},
+        "text": [[looks.get(mark) or _text(mark) for mark in row] for row in marks],
+        "texttemplate": "%{text}" if marks else "",
+        "textfont": {"size": min(15 if longest <= 1 else 10 if columns > 10 else 12, 0.85 * min(across, down))},
         "hovertext": [[_text(detail) for detail in row] for row in chart.details],
         "hoverinfo": "text",
         "hoverongaps": False,
@@ -94,6 +103,7 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
     if isinstance(scale, Scale):
         stops = np.linspace(0, 1, len(scale.colors))
         bar = {"title": {"text": _text(scale.title), "side": "right"}, "thickness": 12, "outlinewidth": 0}
+        bar |= {"lenmode": "pixels", "len": 480, "y": 1, "yanchor": "top"} if rows * down > 640 else {}
         trace |= {"zmin": scale.lowest, "zmax": scale.limit, "colorscale": list(zip(stops, scale.colors, strict=True))}
         trace["colorbar"] = bar | {"exponentformat": "none"}
     else:
@@ -104,8 +114,8 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
             marker = {"color": color, "symbol": "square", "size": 14, "line": {"color": "#999999", "width": 1}}
             traces.append({"x": [None], "y": [None], "mode": "markers", "name": _text(name), "marker": marker})
     outlines = [
-        {"type": "rect", "x0": i - 0.5, "x1": i + 0.5, "y0": i - 0.5, "y1": i + 0.5, "line": {"width": 1.5}}
-        for i in range(rows if chart.outline_diagonal else 0)
+        {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5, "line": {"width": 1.5}}
+        for y, x in chart.outlined()
     ]
     veil = {
         "type": "rect",
@@ -117,14 +127,15 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
     }
     veils = [veil | {"y0": start - 0.5, "y1": stop - 0.5} for start, stop in chart.faded_spans()]
     layout = {
-        "xaxis": _axis(chart.columns) | {"range": [-0.5, columns - 0.5]},
-        "yaxis": _axis(chart.rows) | {"range": [rows - 0.5, -0.5]},
+        "xaxis": _axis(chart.columns, 32) | font | {"range": [-0.5, columns - 0.5]},
+        "yaxis": _axis(chart.rows) | font | {"range": [rows - 0.5, -0.5]},
         "plot_bgcolor": NO_VALUE,
         "shapes": outlines + veils,
         "legend": {"itemclick": False, "itemdoubleclick": False},
-        "height": max(rows * (32 if rows <= 20 else 20) + 70, 270),
+        "height": max(rows * down + (70 if chart.columns.numbered else 110), 270),
     }
-    return {"data": traces, "layout": layout, "width": max(columns * 42, 200) + 200}
+    least = round(columns * min(across, 12)) + 150
+    return {"data": traces, "layout": layout, "width": max(round(columns * across), 200) + 200, "least": least}
 
 
 def _dots(chart: Dots) -> dict[str, Any]:
@@ -141,14 +152,15 @@ def _dots(chart: Dots) -> dict[str, Any]:
     reference = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": chart.reference, "y1": chart.reference}
     layout = {
         "xaxis": _axis(chart.categories) | {"range": [-0.6, count - 0.4]},
-        "yaxis": _value_axis(chart.value_title),
+        "yaxis": _value_axis(chart.value_title) | ({"range": chart.limits} if chart.limits else {}),
         "shapes": [reference | {"line": {"color": "#666666", "width": 1}}] * (chart.reference is not None),
         "showlegend": len(chart.series) > 1,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
         "hovermode": "closest",
         "height": 360,
     }
-    return {"data": traces, "layout": layout, "width": max(count * max(44, 22 * len(chart.series)) + 100, 640)}
+    width = max(count * max(44, 22 * len(chart.series)) + 100, 640)
+    return {"data": traces, "layout": layout, "width": width, "least": min(count, 40) * 20 + 100}
 
 
 def _bars(chart: Bars) -> dict[str, Any]:
@@ -167,7 +179,7 @@ def _bars(chart: Bars) -> dict[str, Any]:
     layout = {
         "barmode": "relative",
         "xaxis": _value_axis(chart.value_title) | {"zeroline": True, "zerolinecolor": "#666666", "showgrid": True},
-        "yaxis": _axis(chart.categories) | {"range": [len(y) - 0.4, -0.6]},
+        "yaxis": _axis(chart.categories, len(y)) | {"range": [len(y) - 0.4, -0.6]},
         "legend": {
             "orientation": "h",
             "x": 0,
@@ -179,4 +191,4 @@ def _bars(chart: Bars) -> dict[str, Any]:
         "hovermode": "closest",
         "height": 28 * len(y) + 110,
     }
-    return {"data": traces, "layout": layout, "width": 760}
+    return {"data": traces, "layout": layout, "width": 760, "least": 0}

@@ -16,6 +16,7 @@ from ablation_hooks.report.render.print_heatmaps import heatmap_canvas
 from ablation_hooks.report.wording import printable
 
 _WIDTH = 6.9
+_TALLEST = 8.6
 _MARKERS = "osD^vPX"
 _ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0, "columnspacing": 1}
 _WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans Thai", "Noto Sans Devanagari", "Arial Unicode MS", "Microsoft YaHei")
@@ -95,7 +96,8 @@ def _bar_plots(panels: Sequence[Bars], footer: Sequence[str]) -> Canvas:
 def _dot_plots(panels: Sequence[Dots], footer: Sequence[str]) -> Canvas:
     room = max(len(panel.categories.labels) * max(0.3, 0.13 * len(panel.series)) for panel in panels)
     width = min(_WIDTH, max(room + 0.8, 5.2))
-    canvas = _canvas(width, 2.6 * len(panels), footer)
+    canvas = _canvas(width, min(2.6 * len(panels), _TALLEST), footer)
+    heading = None
     for axes, chart in zip(canvas.subplots(len(panels), squeeze=False).ravel(), panels, strict=True):
         handles = []
         for index, series in enumerate(chart.series):
@@ -105,14 +107,19 @@ def _dot_plots(panels: Sequence[Dots], footer: Sequence[str]) -> Canvas:
             handles += axes.plot(x, series.values, style, color=color, markersize=3.5, linewidth=0.9)
         if chart.reference is not None:
             axes.axhline(chart.reference, color="#666666", linewidth=0.6, zorder=0)
-        labels = list(map(printable, chart.categories.labels))
+        ticks = chart.categories.ticks(40)
+        labels = [printable(chart.categories.labels[index]) for index in ticks]
         longest = max(len(line) for label in labels for line in label.split("\n"))
         crowded = longest * len(labels) > (canvas.get_figwidth() - 0.8) * 16
-        axes.set_xticks(range(len(labels)), labels, rotation=90 * crowded)
-        axes.set(xlim=(-0.6, len(labels) - 0.4), xlabel=printable(chart.categories.title), axisbelow=True)
+        axes.set_xticks(ticks, labels, rotation=90 * crowded)
+        axes.set(xlim=(-0.6, len(chart.categories.labels) - 0.4), xlabel=printable(chart.categories.title))
+        axes.set(axisbelow=True, **({"ylim": chart.limits} if chart.limits else {}))
         axes.set_ylabel(textwrap.fill(printable(chart.value_title), 32))
         axes.grid(axis="y", color="#e8e8e8", linewidth=0.5)
         axes.spines[["top", "right"]].set_visible(False)
+        above, heading = heading, (chart.title, [series.name for series in chart.series])
+        if chart.limits and heading == above:
+            continue  # It goes on from the panel above.
         title = textwrap.fill(printable(chart.title), round(canvas.get_figwidth() * 14))
         if len(chart.series) > 1:
             names = [printable(series.name) for series in chart.series]

@@ -6,6 +6,7 @@ With axes and ticks for each panel, and a text for each cell, a sheet of fifteen
 import math
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,31 +20,67 @@ from matplotlib.patches import Rectangle
 from matplotlib.textpath import TextPath, text_to_path
 from matplotlib.transforms import Affine2D
 
-from ablation_hooks.report.charts import FADING, NO_VALUE, Heatmap, Legend, Scale, ink_on
+from ablation_hooks.report.charts import FADING, NO_VALUE, UNDECIDED_INK, Axis, Heatmap, Legend, Scale, ink_on
+from ablation_hooks.report.paging import maps_across
 from ablation_hooks.report.wording import printable
 
 _LARGEST_CELL = 19
 _GAP = 7
 _LINE = 10
 _BAR_ROOM = 62
+_TALLEST = 590
+_SMALLEST_TEXT = 5
+_LONGEST_LABEL = 36
 
 _Marks = dict[str, list[tuple[float, float, str]]]
 
 
+@dataclass(frozen=True)
+class _Labels:
+    """An axis's labels beside cells of some size. Where they would touch, numbers thin out and names take two lanes."""
+
+    texts: dict[int, str]
+    size: float
+    lanes: int
+    length: float
+
+    @classmethod
+    def of(cls, axis: Axis, cell: float, *, side_by_side: bool = False) -> "_Labels":
+        size, lanes = min(7, max(cell * 0.62, _SMALLEST_TEXT)), 1
+        ticks = range(len(axis.labels))
+        if axis.numbered and cell < 7.5:
+            size = 6
+            ticks = axis.ticks(len(ticks) * cell / (3 + (_widest(axis.labels, size) if side_by_side else size)))
+        elif cell < size:
+            lanes = 2
+        texts = {index: _shortened(axis.labels[index]) for index in ticks}
+        return cls(texts, size, lanes, _widest(list(texts.values()), size))
+
+    def offset(self, index: int) -> float:
+        return 3 + index % self.lanes * (self.length + 2)
+
+    @property
+    def depth(self) -> float:
+        return self.offset(self.lanes - 1) + self.length
+
+
 def heatmap_canvas(panels: Sequence[Heatmap], width: float, footer: Sequence[str]) -> Canvas:
-    """At most `width` points wide, unless the cells would be too small to read. All panels have the same axes."""
+    """At most `width` points wide. The panels are one page's (`paging.py`), and have the same axes."""
     first, scale = panels[0], panels[0].scale
     rows, columns = first.values.shape
-    down = math.ceil(len(panels) / 4)
-    across = math.ceil(len(panels) / down)
-    left = _widest(first.rows.labels, 7) + 6 + (_LINE + 2) * bool(first.rows.title)
+    across = maps_across(panels)
+    down = math.ceil(len(panels) / across)
     right = _BAR_ROOM if isinstance(scale, Scale) else _widest(list(scale.colors), 7) + 26
-    cell = min(_LARGEST_CELL, max((width - left - right - _GAP * (across - 1)) / across / columns, 5))
-    size = min(7, max(cell * 0.62, 4.5))
-    upright = _widest(first.columns.labels, size) > cell - 1
-    titles = [textwrap.wrap(printable(panel.title), max(round(columns * cell / 4.4), 20)) for panel in panels]
+    cell = min(_LARGEST_CELL, (_TALLEST / down - 15) / rows)
+    for _ in range(3):  # Smaller cells change the room that their labels take.
+        row_labels = _Labels.of(first.rows, cell)
+        left = row_labels.depth + 3 + (_LINE + 2) * bool(first.rows.title)
+        cell = min(cell, (width - left - right - _GAP * (across - 1)) / across / columns)
+    column_labels = _Labels.of(first.columns, cell, side_by_side=True)
+    upright = column_labels.length > cell * math.ceil(columns / len(column_labels.texts)) - 1
+    titles = [textwrap.wrap(printable(panel.title), max(round(columns * cell / 4.4), 12)) for panel in panels]
     top = _LINE * max(map(len, titles)) + 5
-    below = (_widest(first.columns.labels, size) if upright else size) + 5
+    below = column_labels.depth + 2 if upright else column_labels.size + 5
 
     step_x, step_y = columns * cell + _GAP, rows * cell + top
     inner = max(down * step_y - top, 110)
@@ -61,13 +98,15 @@ def heatmap_canvas(panels: Sequence[Heatmap], width: float, footer: Sequence[str
         _cells(axes, panel, colors, x, y, cell, marks)
         _write(axes, x + columns * cell / 2, y - 2, "\n".join(title), 8, "center", "bottom")
         if index % across == 0:
-            for row, label in enumerate(panel.rows.labels):
-                _write(axes, x - 3, y + (row + 0.5) * cell, label, size, "right", "center_baseline")
+            for row, label in row_labels.texts.items():
+                at = x - row_labels.offset(row), y + (row + 0.5) * cell
+                _write(axes, *at, label, row_labels.size, "right", "center_baseline")
             _write(axes, 2, y + rows * cell / 2, panel.rows.title, 7.5, "left", "center", rotation=90)
         if index + across >= len(panels):
             y += rows * cell
-            for column, label in enumerate(panel.columns.labels):
-                _write(axes, x + (column + 0.5) * cell, y + 3, label, size, "center", "top", rotation=90 * upright)
+            for column, label in column_labels.texts.items():
+                at = x + (column + 0.5) * cell, y + column_labels.offset(column)
+                _write(axes, *at, label, column_labels.size, "center", "top", rotation=90 * upright)
             _write(axes, x + columns * cell / 2, y + below + 1, panel.columns.title, 7.5, "center", "top")
     _draw_marks(axes, marks, cell)
     _write(axes, 2, footer_top, "\n".join(lines), 6.5, "left", "top", color="#444444")
@@ -87,6 +126,11 @@ def heatmap_canvas(panels: Sequence[Heatmap], width: float, footer: Sequence[str
             axes.add_artist(Rectangle((x, top + 12 * index), 9, 9, facecolor=color, edgecolor="#999999", lw=0.4))
             _write(axes, x + 13, top + 12 * index + 4.5, name, 7, "left", "center_baseline")
     return canvas
+
+
+def _shortened(label: str) -> str:
+    half = _LONGEST_LABEL // 2
+    return label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}"
 
 
 def _widest(labels: Sequence[str], size: float) -> float:
@@ -110,23 +154,33 @@ def _cells(axes: Axes, chart: Heatmap, colors: ScalarMappable, x: float, y: floa
     """From the top left corner. `marks` gains the place and ink of each mark."""
     rows, columns = chart.values.shape
     edges = x + cell * np.arange(columns + 1), y + cell * np.arange(rows + 1)
-    axes.pcolormesh(*edges, chart.values, cmap=colors.cmap, edgecolors="white", linewidth=0.3).set_norm(colors.norm)
+    # Lines would hide small cells, and a PDF with a shape for each is slow to open.
+    style: dict[str, Any] = {"edgecolors": "white", "linewidth": 0.3} if cell >= 5 else {"rasterized": True}
+    axes.pcolormesh(*edges, chart.values, cmap=colors.cmap, **style).set_norm(colors.norm)
+    # Numbers too small to read would only darken the colours.
+    longest = max(len(mark) for row in chart.marks for mark in row)
+    readable = longest <= 1 or _mark_size(cell, longest) >= 4
     for (row, column), value in np.ndenumerate(chart.values):
-        if mark := chart.marks[row][column]:
-            place = x + (column + 0.5) * cell, y + (row + 0.5) * cell
-            marks.setdefault(printable(mark), []).append((*place, ink_on(chart.scale.color(value))))
+        if (mark := chart.marks[row][column]) and readable:
+            ink = UNDECIDED_INK if mark == "?" and chart.crowded else ink_on(chart.scale.color(value))
+            marks.setdefault(printable(mark), []).append((x + (column + 0.5) * cell, y + (row + 0.5) * cell, ink))
     for start, stop in chart.faded_spans():
         corner, height = (x, y + start * cell), (stop - start) * cell
         axes.add_artist(Rectangle(corner, columns * cell, height, facecolor="white", alpha=FADING, lw=0, zorder=4))
-    for index in range(rows if chart.outline_diagonal else 0):
-        axes.add_artist(Rectangle((x + index * cell, y + index * cell), cell, cell, fill=False, lw=0.8, zorder=2))
+    for row, column in chart.outlined():
+        corner = x + column * cell, y + row * cell
+        axes.add_artist(Rectangle(corner, cell, cell, fill=False, lw=min(0.8, cell / 8), zorder=2))
+
+
+def _mark_size(cell: float, characters: int) -> float:
+    return min(6.5, cell * min(0.75 if cell < 7 else 0.6, 1.45 / characters))
 
 
 def _draw_marks(axes: Axes, marks: _Marks, cell: float) -> None:
-    size = min(6.5, cell * min(0.6, 1.45 / max(map(len, marks), default=1)))
+    size = _mark_size(cell, max(map(len, marks), default=1))
     for mark, cells in marks.items():
-        # An asterisk is the smallest of glyphs, and here the one that counts.
-        outline = TextPath((0, 0), mark, size=size * (1.9 if mark == "*" else 1))
+        # These are the smallest of glyphs, and here the ones that count.
+        outline = TextPath((0, 0), mark, size=size * (1.9 if mark in ("*", "•") else 1))
         box = outline.get_extents()
         centred = outline.transformed(Affine2D().translate(-(box.x0 + box.x1) / 2, -(box.y0 + box.y1) / 2))
         places, inks = [place[:2] for place in cells], [place[2] for place in cells]

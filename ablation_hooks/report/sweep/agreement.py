@@ -17,6 +17,7 @@ from ablation_hooks.report.wording import CORRELATION, Unit, known, listed
 
 _HUNDREDTHS = Unit(0, 100)
 _STRONG = 0.6  # A weaker correlation never gets the darkest colour.
+_LARGEST_MATRIX = 24
 _PAIR_COLUMNS = {
     "spearman_disjoint": "Spearman ρ, disjoint items",
     "ceiling": "Noise ceiling",
@@ -126,6 +127,8 @@ def _terminal_matrix(analysis: Analysis, grid: str) -> list[Block]:
     if (rows := where(analysis.pairs, grid=grid)).empty:
         return []
     order = list(dict.fromkeys(rows["language_a"]))
+    if len(order) > _LARGEST_MATRIX:
+        return [_closest_table(rows, grid)]
     values = {(row["language_a"], row["language_b"]): row["spearman_disjoint"] for row in records(rows)}
     scale = scale_for("", rows["spearman_disjoint"].to_numpy(float), at_least=_STRONG)
 
@@ -140,6 +143,24 @@ def _terminal_matrix(analysis: Analysis, grid: str) -> list[Block]:
     note = "Like languages are side by side. The diagonal holds each language's noise ceiling."
     shown = [columns.text("", "language"), *map(column, order)]
     return [Table("matrix", title, note, pd.DataFrame({"language": order}), shown, media=Medium.TERMINAL)]
+
+
+def _closest_table(rows: pd.DataFrame, grid: str) -> Table:
+    """In place of a matrix that would fill many screens."""
+    summary = []
+    for language, own in rows.groupby("language_a", sort=False):
+        values = own.set_index("language_b")["spearman_disjoint"]
+        others = values.drop(language)
+        closest = ", ".join(f"{name} {CORRELATION(value)}" for name, value in others.nlargest(2).items())
+        summary.append({"language": language, "own": values[language], "mean": others.mean(), "closest": closest})
+    shown = [
+        columns.text("Language", "language"),
+        columns.number("Noise ceiling", "own", CORRELATION),
+        columns.number("Mean with others", "mean", CORRELATION),
+        columns.text("Highest with", "closest"),
+    ]
+    title, note = f"Spearman ρ on disjoint items, {grid} grid", "In clustered order. tables/pairs.csv has every pair."
+    return Table("matrix", title, note, pd.DataFrame(summary), shown, media=Medium.TERMINAL)
 
 
 def _explorer(analysis: Analysis) -> Explorer:

@@ -1,14 +1,16 @@
 """Effects as heat maps: layers by heads, on one scale for all languages."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.settings import ALPHA
 from ablation_hooks.report import columns
-from ablation_hooks.report.charts import Axis, Heatmap, Scale, heatmap_of, scale_for
+from ablation_hooks.report.charts import CROWDED, Axis, Heatmap, Scale, heatmap_of, scale_for
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Row, Table
 from ablation_hooks.report.rows import records, where
 from ablation_hooks.report.sweep import measures
@@ -37,14 +39,46 @@ def terminal_map(analysis: Analysis, grid: str) -> Table:
     cells = {head_place(row): row for row in records(rows)}
     scale = effect_scale(measure, rows)
     shown = [effect_column(f"H{head}", cells, "layer", head, unit, scale) for head in heads.labels]
+    note = f"{in_units}{key_of(measure, rows)}"
+    if len(heads.labels) > CROWDED:
+        shown, note = _character_map(cells, heads.labels, measure)
     return Table(
         f"map-{grid}",
         f"{measure.title} with {ABLATED[grid]}: {in_language(language)}",
-        f"{in_units}{key_of(measure, rows)}",
+        note,
         pd.DataFrame({"layer": layers.labels}),
         [columns.text("", "layer"), *shown],
         media=Medium.TERMINAL,
     )
+
+
+def _character_map(
+    cells: dict[tuple[str, str], Row], heads: Sequence[str], measure: Measure
+) -> tuple[list[Column], str]:
+    """One character a head, in columns of eight, so that 64 heads fit 80 columns; and the note that explains them."""
+    harm = {place: -row["estimate"] if measure.signed else row["estimate"] for place, row in cells.items()}
+    largest = max(max(harm.values()), 0)
+
+    def character(place: tuple[str, str]) -> str:
+        if place not in cells:
+            return " "
+        if (verdict := cells[place]["verdict"]) and verdict != "matters":
+            return "." if verdict == "dispensable" else "?"
+        return str(math.ceil(9 * (harm[place] / largest))) if harm[place] > 0 else "+" if harm[place] < 0 else "0"
+
+    def column(eight: Sequence[str]) -> Column:
+        return Column(f"H{eight[0]}", lambda row: "".join(character((row["layer"], h)) for h in eight), numeric=False)
+
+    size = f"{measure.unit(-largest if measure.signed else largest)}{measure.after}"
+    ninths = f"in ninths of the largest {measure.harm} ({size}), rounded up"
+    if measure.margin is None:
+        note = f"One digit a head: its size {ninths}."
+    else:
+        note = (
+            f"One character a head. 1 to 9: it matters (q < {ALPHA}) and ablating hurts, {ninths}; + it matters and "
+            f"ablating helps; ? undecided; . dispensable ({measure.within_margin})."
+        )
+    return [column(heads[start : start + 8]) for start in range(0, len(heads), 8)], note
 
 
 def effect_column(
@@ -87,6 +121,18 @@ def sheet_key(maps: dict[str, Heatmap], grid: str, marks: str) -> str:
     return f"Each cell: {ABLATED[grid]}.{red} {marks}" + " Grey: no result." * gaps
 
 
+def sheet(figure: Figure, maps: dict[str, Heatmap], marks: str) -> Figure:
+    """The figure with every language's map, for files. Small cells keep one mark; `marks` is their part of the key."""
+    panels, key = list(maps.values()), figure.key
+    if len(panels) > 1 and panels[0].crowded and any(any(map(any, p.marks)) for p in panels):
+        panels = [
+            replace(chart, marks=[["•" * (sign not in ("", "?")) for sign in row] for row in chart.marks])
+            for chart in panels
+        ]
+        key = key.replace(marks, f"• matters (q < {ALPHA}); the rest are dispensable or undecided.")
+    return replace(figure, panels=panels, key=key, media=Medium.FILES)
+
+
 def figures(analysis: Analysis) -> list[Block]:
     """On the page, one map at a time. In files, a sheet of every language for each grid and measure."""
     languages, whole = measures.shown_languages(analysis), overall(analysis)
@@ -106,8 +152,8 @@ def figures(analysis: Analysis) -> list[Block]:
                 layer_views[(measure.noun,)] = Figure(file, title, caption, [chart], key)
                 continue
             maps = language_maps(rows, languages, measure, scale)
-            key = sheet_key(maps, grid, key)
-            sheets.append(Figure(file, title, caption, list(maps.values()), key, Medium.FILES))
+            marks, key = key, sheet_key(maps, grid, key)
+            sheets.append(sheet(Figure(file, title, caption, [], key), maps, marks))
             for language in dict.fromkeys([whole, *languages]):
                 alone = language == whole and len(languages) > 1 and name == analysis.settings.measure
                 media = Medium.PAGE | Medium.FILES if alone else Medium.PAGE

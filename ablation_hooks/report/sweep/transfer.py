@@ -223,8 +223,9 @@ def _maps(comparison: Comparison) -> list[Block]:
     for number, (name, rows) in enumerate(effects.items(), 1):
         run = comparison.runs[name]
         maps = effect_maps.language_maps(rows, shown_languages(run), measure, scale)
-        key = f"Run {name}. {effect_maps.sheet_key(maps, grid, effect_maps.key_of(measure, rows))}"
-        sheets.append(Figure(f"effects-run-{number}", title, caption, list(maps.values()), key, Medium.FILES))
+        marks = effect_maps.key_of(measure, rows)
+        key = f"Run {name}. {effect_maps.sheet_key(maps, grid, marks)}"
+        sheets.append(effect_maps.sheet(Figure(f"effects-run-{number}", title, caption, [], key), maps, marks))
         for language in dict.fromkeys([overall(run), *maps]):
             views[name, language] = Figure("effects", title, caption, [maps[language]], key, Medium.PAGE)
     return [Explorer("effects", ["Run", "Language"], views), *sheets]

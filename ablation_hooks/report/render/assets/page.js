@@ -4,9 +4,18 @@ const figures = JSON.parse(document.getElementById("figures").textContent);
 const config = { displayModeBar: false, responsive: true, typesetMath: false };
 const absent = { title: "", caption: "These results hold nothing for this choice.", panels: [] };
 
+async function unpacked(view) {
+  if (typeof view !== "string") return view;
+  const bytes = Uint8Array.from(atob(view), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+const chosen = (figure) => [...figure.querySelectorAll("select")].map((select) => select.selectedIndex).join(",");
+
 async function draw(figure) {
-  const choice = [...figure.querySelectorAll("select")].map((select) => select.selectedIndex).join(",");
-  const view = figures[figure.dataset.figure][choice] ?? absent;
+  const choice = chosen(figure);
+  const view = await unpacked(figures[figure.dataset.figure][choice] ?? absent);
+  if (choice !== chosen(figure)) return; // A later choice is being drawn.
   const holder = figure.querySelector(".panels");
   figure.querySelector("h3").textContent = view.title;
   figure.querySelector("figcaption").textContent = view.caption;
@@ -18,6 +27,7 @@ async function draw(figure) {
     const title = Object.assign(document.createElement("h4"), { textContent: panel.title });
     const plot = Object.assign(document.createElement("div"), { className: "plot" });
     box.style.maxWidth = `${panel.width}px`;
+    box.style.minWidth = `max(28rem, ${panel.least}px)`;
     plot.style.height = `${panel.layout.height}px`;
     box.append(title, plot);
     return plot;
