@@ -29,10 +29,13 @@ _GAP = 7
 _LINE = 10
 _BAR_ROOM = 62
 _TALLEST = 590
+_MOST_SHAPES = 3000
+"""A PDF with a shape for each of more cells is slow to write and to open, so they become one image."""
 _SMALLEST_TEXT = 5
 _LONGEST_LABEL = 36
 
-_Marks = dict[str, list[tuple[float, float, str]]]
+_Marks = dict[tuple[str, str], list[tuple[float, float]]]
+"""The places of each mark in each ink."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ def heatmap_canvas(panels: Sequence[Heatmap], width: float, footer: Sequence[str
     canvas = Canvas(figsize=(whole_width / 72, height / 72))
     axes = canvas.add_axes((0, 0, 1, 1), xlim=(0, whole_width), ylim=(height, 0))
     axes.set_axis_off()
+    if len(panels) * rows * columns > _MOST_SHAPES:
+        axes.set_rasterization_zorder(0.5)
     colors, marks = _colors(scale), _Marks()
     for index, (panel, title) in enumerate(zip(panels, titles, strict=True)):
         x, y = left + index % across * step_x, top + index // across * step_y
@@ -154,16 +159,15 @@ def _cells(axes: Axes, chart: Heatmap, colors: ScalarMappable, x: float, y: floa
     """From the top left corner. `marks` gains the place and ink of each mark."""
     rows, columns = chart.values.shape
     edges = x + cell * np.arange(columns + 1), y + cell * np.arange(rows + 1)
-    # Lines would hide small cells, and a PDF with a shape for each is slow to open.
-    style: dict[str, Any] = {"edgecolors": "white", "linewidth": 0.3} if cell >= 5 else {"rasterized": True}
-    axes.pcolormesh(*edges, chart.values, cmap=colors.cmap, **style).set_norm(colors.norm)
+    lines: dict[str, Any] = {"edgecolors": "white", "linewidth": 0.3} if cell >= 5 else {}  # They hide small cells.
+    axes.pcolormesh(*edges, chart.values, cmap=colors.cmap, zorder=0, **lines).set_norm(colors.norm)
     # Numbers too small to read would only darken the colours.
     longest = max(len(mark) for row in chart.marks for mark in row)
     readable = longest <= 1 or _mark_size(cell, longest) >= 4
     for (row, column), value in np.ndenumerate(chart.values):
         if (mark := chart.marks[row][column]) and readable:
             ink = UNDECIDED_INK if mark == "?" and chart.crowded else ink_on(chart.scale.color(value))
-            marks.setdefault(printable(mark), []).append((x + (column + 0.5) * cell, y + (row + 0.5) * cell, ink))
+            marks.setdefault((printable(mark), ink), []).append((x + (column + 0.5) * cell, y + (row + 0.5) * cell))
     for start, stop in chart.faded_spans():
         corner, height = (x, y + start * cell), (stop - start) * cell
         axes.add_artist(Rectangle(corner, columns * cell, height, facecolor="white", alpha=FADING, lw=0, zorder=4))
@@ -177,13 +181,12 @@ def _mark_size(cell: float, characters: int) -> float:
 
 
 def _draw_marks(axes: Axes, marks: _Marks, cell: float) -> None:
-    size = _mark_size(cell, max(map(len, marks), default=1))
-    for mark, cells in marks.items():
+    size = _mark_size(cell, max((len(mark) for mark, _ in marks), default=1))
+    for (mark, ink), places in marks.items():
         # These are the smallest of glyphs, and here the ones that count.
         outline = TextPath((0, 0), mark, size=size * (1.9 if mark in ("*", "•") else 1))
         box = outline.get_extents()
         centred = outline.transformed(Affine2D().translate(-(box.x0 + box.x1) / 2, -(box.y0 + box.y1) / 2))
-        places, inks = [place[:2] for place in cells], [place[2] for place in cells]
         signs = PathCollection([centred], [1], offsets=places, offset_transform=axes.transData, zorder=3)
-        signs.set(facecolor=inks, linewidth=0, transform=Affine2D())
+        signs.set(facecolor=ink, linewidth=0, transform=Affine2D())
         axes.add_collection(signs, autolim=False)
