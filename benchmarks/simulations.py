@@ -7,11 +7,12 @@ on smaller models.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import log_softmax
 
 from ablation_hooks import analyze
 from ablation_hooks.analysis.families import permutation_test
@@ -266,6 +267,67 @@ def best_heads(samples: int, model: Simulation = XNLI) -> pd.Series:
     )
 
 
+def planted_causes(labels: int, items: int, seed: int, idle: int = 5) -> pd.DataFrame:
+    """A model that is too sure and a little biased, with a head of each cause and `idle` heads of none.
+
+    Every ablation also swaps some of the noise for other noise, which changes each item and loses no information.
+    """
+    rng = np.random.default_rng([seed, labels])
+    gold, skill = rng.integers(labels, size=items), 1.3 if labels < 10 else 2.8
+    signal, tilt = skill * np.eye(labels)[gold], rng.standard_normal((2, labels))
+    own_bias, bias = (tilt - tilt.mean(axis=1, keepdims=True)) / tilt.std(axis=1, keepdims=True)
+    bias *= np.sign(bias @ own_bias)  # Else the head could happen to swap one bias for an equal one.
+
+    def noise() -> np.ndarray:
+        """Three items share a premise."""
+        premise = rng.standard_normal((-(-items // 3), labels)).repeat(3, axis=0)[:items]
+        return 0.5 * premise + np.sqrt(0.75) * rng.standard_normal((items, labels))
+
+    shared = noise()
+
+    def logits(kept: float = 1) -> np.ndarray:
+        return 1.2 * skill * (kept * signal + 0.99 * shared + 0.14 * noise()) + 0.2 * own_bias
+
+    conditions = {"baseline": logits(), "information": logits(0.7), "label_bias": logits() + bias}
+    conditions |= {"confidence": 2 * logits()} | {f"idle {head}": logits() for head in range(idle)}
+    return table_of_logits(conditions, gold).assign(cluster=lambda rows: rows["item"] // 3)
+
+
+def table_of_logits(conditions: dict[str, np.ndarray], gold: np.ndarray, language: str = "en") -> pd.DataFrame:
+    """From each condition's logits, [item, label]. NaN is a label that the item does not offer."""
+    logits = np.concatenate(list(conditions.values()))
+    values = log_softmax(np.nan_to_num(logits, nan=-np.inf), axis=1)
+    item = np.tile(np.arange(len(gold)), len(conditions))
+    rows = {"language": language, "item": item, "condition": np.repeat(list(conditions), len(gold))}
+    rows |= {
+        "label": gold[item],
+        "prediction": values.argmax(axis=1),
+        "logprob": values[np.arange(len(item)), gold[item]],
+    }
+    return pd.DataFrame(
+        rows | {f"logprob_{k}": own for k, own in enumerate(np.where(np.isnan(logits), np.nan, values).T)}
+    )
+
+
+def causes(samples: int, sizes: Iterable[tuple[int, int]] = ((3, 500), (50, 500), (3, 30), (50, 250))) -> pd.DataFrame:
+    """By labels and items: how often a planted head gets its cause, and one without information is credited some."""
+    table = {}
+    for labels, items in sizes:
+        found = pd.concat(
+            analyze(planted_causes(labels, items, seed), include_chance=True).effects.assign(seed=seed)
+            for seed in range(samples)
+        ).query("language == 'en'")
+        whole = found.query("measure == 'logprob' and not condition.str.startswith('idle')")
+        none = found.query("measure == 'calibrated' and condition != 'information'")
+        table[labels, items] = {
+            **(whole["cause"] == whole["condition"]).groupby(whole["condition"], sort=False).mean(),
+            "no information: p < 0.05": (none["p"] < ALPHA).mean(),
+            "no information: matters": (none["verdict"] == "matters").mean(),
+            "no information: mean": none["estimate"].mean(),
+        }
+    return pd.DataFrame(table)
+
+
 def forecast(samples: int, model: Simulation = XNLI) -> pd.Series:
     """The share of the undecided effects that a new sample of the forecast size settles. The aim is 0.8."""
     settled: dict[tuple[str, str], list[float]] = {}
@@ -318,6 +380,7 @@ STUDIES: dict[Callable[[int], pd.Series | pd.DataFrame], int] = {
     kinds: 100,
     discoveries: 60,
     best_heads: 50,
+    causes: 200,
     forecast: 30,
     screen: 50,
 }

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ablation_hooks.analysis import cells
+from ablation_hooks.analysis.calibration import calibrated_changes
 from ablation_hooks.analysis.scores import Block
-from ablation_hooks.analysis.temperature import calibrated_change
 from ablation_hooks.data.delimited import column_key
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.conditions import BASELINE, condition_order, parse_term
 
 ROUNDING = 1e-4
+NO_VALUE = "(empty)"
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,24 @@ class _Layout:
         return values
 
 
-def read_block(rows: pd.DataFrame, language: str, labels: dict[str, int]) -> tuple[Block, list[str]]:
-    """The block, its clusters still by name, and its conditions. `labels` gains the codes of new labels."""
+class Names:
+    """Numbers the names of a column alike in every language. Case does not count, and the first spelling is kept."""
+
+    def __init__(self) -> None:
+        self.spelled: list[str] = []
+        self._codes: dict[str, int] = {}
+
+    def code(self, name: str) -> int:
+        code = self._codes.setdefault(name.casefold(), len(self._codes))
+        if code == len(self.spelled):
+            self.spelled.append(name)
+        return code
+
+
+def read_block(
+    rows: pd.DataFrame, language: str, labels: Names, by: str | None, subsets: Names
+) -> tuple[Block, list[str]]:
+    """The block, its clusters still by name, and its conditions. `subsets` numbers the values of the column `by`."""
     item, items = _in_order(*cells.required_names(rows, "item", fold=False), key=natural_order)
     condition, conditions = _in_order(*cells.required_names(rows, "condition", _condition_name), key=condition_order)
     layout = _Layout(rows, item, condition, (len(items), len(conditions)))
@@ -56,6 +73,10 @@ def read_block(rows: pd.DataFrame, language: str, labels: dict[str, int]) -> tup
     if (logprob := _logprob(rows, "logprob")) is not None:
         arrays["logprob"] = layout.spread(logprob, np.nan)
         arrays |= _from_every_label(layout, logprob)
+    if by is not None:
+        codes, names = cells.names(rows[by])
+        subset = np.array([*map(subsets.code, names), subsets.code(NO_VALUE) if (codes < 0).any() else -1])
+        arrays["subset"] = layout.per_item(subset[codes], by)
     return Block(pd.Index(items), clusters, layout.spread(score, np.nan), **arrays), conditions
 
 
@@ -97,14 +118,12 @@ def _check_rows(layout: _Layout, language: str, items: list[str], conditions: li
         )
 
 
-def _label_codes(rows: pd.DataFrame, column: str, labels: dict[str, int]) -> np.ndarray | None:
+def _label_codes(rows: pd.DataFrame, column: str, labels: Names) -> np.ndarray | None:
     codes, names = cells.optional_names(rows, column)
     if not names:
         return None
-    for name in sorted(names):
-        labels.setdefault(name.casefold(), len(labels))
-    shared = [labels[name.casefold()] for name in names]
-    return np.array([*shared, -1], np.int8 if len(labels) < 128 else np.int32)[codes]
+    shared = {name: labels.code(name) for name in sorted(names)}
+    return np.array([*map(shared.get, names), -1], np.int8 if len(labels.spelled) < 127 else np.int32)[codes]
 
 
 def _score(rows: pd.DataFrame, label: np.ndarray | None, prediction: np.ndarray | None) -> np.ndarray:
@@ -163,7 +182,13 @@ def _from_every_label(layout: _Layout, logprob: np.ndarray) -> dict[str, np.ndar
     if np.abs(sum(np.nan_to_num(np.exp(values)) for values in labels) - 1).max() > 0.01:
         return {}
     choices = layout.spread(np.count_nonzero(~np.isnan(labels), axis=0), 0)[:, 0].copy()
-    if not all(np.isfinite(values).all() for values in labels):
+    # The gold label's column is the one that equals `logprob`, whatever the columns are called.
+    gaps = np.array([np.bincount(layout.item, np.abs(values - logprob)) for values in labels])
+    gold = np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).argmin(axis=0)
+    if not (gaps[gold, np.arange(len(gold))] < 0.05 * np.bincount(layout.item)).all():
         return {"choices": choices}
-    gaps = np.stack([layout.spread((values - logprob).astype(np.float32), np.nan) for values in labels])
-    return {"choices": choices, "calibrated": calibrated_change(gaps)}
+    # Offsets would give away a gold label that is always the same.
+    offsets = gold.min() < gold.max() and len(gold) > len(labels)
+    return {"choices": choices} | calibrated_changes(
+        [layout.spread(own, np.nan) for own in labels], gold, offsets=offsets
+    )

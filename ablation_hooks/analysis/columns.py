@@ -7,6 +7,32 @@ meaning ends in "(may be missing)" holds NaN where a number is withheld; no othe
 _INTERVAL = {"low": "lower end of the interval (may be missing)", "high": "upper end of the interval (may be missing)"}
 _GRID = {"grid": "single, all-but-one or layer"}
 _LANGUAGE = {"language": "a language, or `all`: the rows of every language pooled"}
+_POOLED = {
+    "language": "a language, or `all`: the rows of the languages above chance pooled",
+    "languages": "those that the row rests on, as text",
+}
+_CONDITION = {
+    "grid": "as in effects",
+    "condition": "the ablated heads",
+    "layer": "as in effects",
+    "head": "as in effects",
+}
+_JUDGED = {
+    **_INTERVAL,
+    "q": "Benjamini-Hochberg within the grid and measure, `all` apart (may be missing)",
+    "verdict": "as in effects",
+    "direction": "as in effects",
+    "at_chance": "as in effects",
+}
+_PARTS = {
+    name + end: text
+    for name, meaning in {
+        "information": "the part that calibration leaves: the measure `calibrated`",
+        "label_bias": "the part that an offset for each label undoes",
+        "confidence": "the part that a temperature undoes",
+    }.items()
+    for end, text in (("", meaning), *((f"_{key}", text) for key, text in _INTERVAL.items()))
+}
 _AGREEMENT = {
     "same_items": "mean Spearman ρ on all shared items, as papers report it; needs parallel data (may be missing)",
     "same_items_half": "the same on half of the items: the n of the next columns (may be missing)",
@@ -39,9 +65,9 @@ COLUMNS: dict[str, dict[str, str]] = {
         "at_chance": "whether the interval fails to clear chance",
     },
     "effects": {
-        "measure": "accuracy, macro_f1, logprob or sensitivity",
+        "measure": "accuracy, macro_f1, logprob, calibrated or sensitivity",
         "grid": "single, all-but-one, layer, or custom for any other condition",
-        **_LANGUAGE,
+        "language": _POOLED["language"],
         "condition": "the ablated heads",
         "layer": "such as L3 or enc:L3; empty for a custom condition",
         "head": "the head's number; -1 where the condition names no one head",
@@ -55,9 +81,50 @@ COLUMNS: dict[str, dict[str, str]] = {
         "direction": "where it matters, whether ablating `hurts` or `helps`; else empty",
         "approximate": "whether it rests on a screen's estimates of log-probabilities; the interval is then widened",
         "temperature_only": "a logprob effect that matters, but loses over half its size once temperatures are fitted",
+        "cause": "of a logprob effect that matters: information, label_bias, confidence, mixed or unknown; else empty",
+        "at_chance": "whether the row is of a language at chance, and so undecided whatever its interval",
+        "languages": _POOLED["languages"],
+    },
+    "causes": {
+        **_CONDITION,
+        **_POOLED,
+        "n": "rows",
+        "estimate": "the change in gold log-probability: the sum of the three parts",
+        **_INTERVAL,
+        **_PARTS,
+        "cause": "as in effects",
+    },
+    "heads": {
+        **_CONDITION,
+        "languages": "those pooled, as text",
+        "role": "needed, harmful, label_bias, confidence, mixed, matters, specific, dispensable or undecided",
+        "kind": "universal, group-specific or language-specific, as in kinds; else empty",
+        "where": "as in kinds",
+        "description": "the role, kind and place in words",
+    },
+    "by_label": {
+        **_CONDITION,
+        **_POOLED,
+        "label": "the gold label; in multiple choice, the right choice's place",
+        "n": "rows with that label",
+        "estimate": "the change in the label's recall",
+        **_JUDGED,
+        "opposed": "whether this and another label's recall move far in opposite ways, and more than accuracy",
+    },
+    "by_column": {
+        "measure": "the chosen one, and accuracy, logprob and calibrated",
+        **_CONDITION,
+        **_POOLED,
+        "column": "the name given as `by`",
+        "value": "one of its values",
+        "n": "rows with that value",
+        "estimate": "the change in the measure on those rows",
+        **_JUDGED,
+        "elsewhere": "in the rows `all`, the change on the items with any other value (may be missing)",
+        "q_differs": "that the two differ; Benjamini-Hochberg within the grid and measure (may be missing)",
     },
     "undecided": {
-        "measure": "accuracy, macro_f1 or logprob",
+        "measure": "accuracy, macro_f1, logprob or calibrated",
         "grid": "as in effects",
         "scope": "`languages` for the effects in each language, `all` for the pooled ones",
         "margin": "effects surely smaller than this are dispensable",
@@ -137,7 +204,7 @@ COLUMNS: dict[str, dict[str, str]] = {
         "condition": "the ablated heads",
         "layer": "as in effects",
         "head": "as in effects",
-        "kind": "universal, group-specific, language-specific, dispensable or undecided",
+        "kind": "universal, group-specific, language-specific, dispensable (as in heads) or undecided",
         "where": "the group or language that stands out; else empty",
         "estimate": "mean effect over the compared languages",
         "there": "effect in `where`, scaled to the mean language (may be missing)",
@@ -147,16 +214,19 @@ COLUMNS: dict[str, dict[str, str]] = {
         "temperature_only": "the finding loses over half its size once temperatures are fitted",
     },
     "best_heads": {
-        "measure": "accuracy or logprob",
-        **_LANGUAGE,
+        "measure": "accuracy, logprob or calibrated",
+        **_POOLED,
         "layer": "the layer that keeps one head",
-        "head": "the best head on one half of the items",
-        "held_out": "the change with only that head, on the other half",
+        "n": "rows: the items on which all of the layer's heads were scored",
+        "head": "the head that most halves of the items choose as the best",
+        "chosen": "the share of the halves that choose it",
+        "held_out": "the change with only the best head of one half, on the other half; the mean over splits",
         **_INTERVAL,
         "verdict": "of the other heads: dispensable (the loss is surely within the margin), matters or undecided",
+        "enough": "no head, one head, at most one head, more than one or undecided",
         "same_items_head": "the best head on all items",
         "same_items": "its change on those same items: optimistic",
-        "no_heads": "the change with no head in the layer; needs the layer grid (may be missing)",
+        "no_heads": "the change with no head in the layer; needs the layer grid, on these rows (may be missing)",
         "no_heads_low": "lower end of its interval (may be missing)",
         "no_heads_high": "upper end of its interval (may be missing)",
     },
@@ -208,4 +278,8 @@ COLUMNS: dict[str, dict[str, str]] = {
         "q": "Benjamini-Hochberg within the run and grid",
         "matters_more": "whether ablating surely harms the other languages, and surely more than the reference",
     },
+}
+COLUMNS |= {
+    f"{name}_by_measure": {"measure": "what the languages are compared by", **COLUMNS[name]}
+    for name in ("agreement", "families")
 }

@@ -82,7 +82,7 @@ class Comparison(Sections):
                 f"{a} and {b} have different base models on record ({bases[0]} and {bases[1]}), so a head of one need "
                 "not be a head of the other. If both come from one checkpoint, compare their `examples()` as tables."
             )
-        left_out = {*first._at_chance, *second._at_chance}
+        left_out = {*first.excluded, *second.excluded}
         table = transfer.profile_agreement(first._scores, second._scores, grid, self.settings, left_out)
         return table.assign(replicates=any({a, b} <= set(names) for names in self.replicates), seed_ceiling=np.nan)
 

@@ -1,45 +1,70 @@
 """Each condition's paired effect, with its interval and a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ablation_hooks.analysis import intervals
 from ablation_hooks.analysis.intervals import Interval, Totals, q_values
-from ablation_hooks.analysis.measures import MacroF1, all_or_nothing, available_measures, changes
+from ablation_hooks.analysis.measures import MacroF1, all_or_nothing, available_measures, changes, items_to_calibrate
 from ablation_hooks.analysis.scores import CUSTOM, Block, Scores, positions
 from ablation_hooks.analysis.screening import screen_bias, widened
 from ablation_hooks.analysis.sections import Absent
 from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, Settings
 from ablation_hooks.hooks.conditions import GRIDS
 
+PARTS = {"information": "calibrated", "label_bias": "label_bias", "confidence": "confidence"}
+"""The parts that sum to a change in log-probability, and the name under which `changes` gives each."""
+ROW = ["language", "column"]
 
-def effect_table(scores: Scores, settings: Settings) -> pd.DataFrame:
-    if len(scores.conditions) == 1:
-        raise Absent("Only the baseline was scored: no head was ablated.")
+_FIT_PRECISION = 1e-4
+
+
+def effect_table(scores: Scores, settings: Settings, at_chance: Collection[str]) -> pd.DataFrame:
+    """With the columns of the table `causes` too."""
     measures, binary = available_measures(scores), all_or_nothing(scores)
     tables: dict[str, list[pd.DataFrame]] = {measure: [] for measure in measures}
-    for grid in (*GRIDS, CUSTOM):
-        if not len(columns := scores.columns(grid)):
-            continue
-        blocks = {language: block.take(columns=columns) for language, block in scores.languages.items()}
-        place = pd.DataFrame(positions(scores.names(columns)))
+    for grid, blocks, place in by_grid(scores):
+        own = {}
         for measure in measures:
-            table = estimates(blocks, scores.clusters, measure, binary).join(place, on="column")
-            table = judged(table, settings.margins.get(measure)).assign(measure=measure, grid=grid)
-            tables[measure].append(table.assign(temperature_only=_temperature_only(table, blocks, measure)))
-    return pd.concat([table for measure in measures for table in tables[measure]], ignore_index=True)
+            table = estimates(blocks, scores.clusters, measure, binary, at_chance).join(place, on="column")
+            table = well_fitted(table, blocks) if measure == "calibrated" else table
+            own[measure] = judged(table, settings.margins.get(measure)).assign(cause="", temperature_only=False)
+        if "logprob" in own:
+            own["logprob"] = _explained(own["logprob"], own.get("calibrated"), blocks, scores.clusters, at_chance)
+        for measure, table in own.items():
+            tables[measure].append(table.assign(measure=measure, grid=grid))
+    return pd.concat([table for measure in measures for table in tables[measure] if len(table)], ignore_index=True)
 
 
-def estimates(blocks: Mapping[str, Block], clusters: int, measure: str, binary: bool) -> pd.DataFrame:
-    """A row for each language (and all of them) and each column of the blocks that it has rows for."""
-    pooled_f1 = MacroF1(list(blocks.values())) if measure == "macro_f1" else None
+def by_grid(scores: Scores) -> Iterator[tuple[str, dict[str, Block], pd.DataFrame]]:
+    """Each grid's name, its blocks, and the condition, layer and head of their columns."""
+    if len(scores.conditions) == 1:
+        raise Absent("Only the baseline was scored: no head was ablated.")
+    for grid in (*GRIDS, CUSTOM):
+        if len(columns := scores.columns(grid)):
+            blocks = {language: block.take(columns=columns) for language, block in scores.languages.items()}
+            yield grid, blocks, pd.DataFrame(positions(scores.names(columns)))
+
+
+def estimates(
+    blocks: Mapping[str, Block], clusters: int, measure: str, binary: bool, at_chance: Collection[str] = ()
+) -> pd.DataFrame:
+    """A row for each language, and for those above chance pooled, and each column that it has rows for."""
+    present = np.array([~np.isnan(block.score[:, 1:]).all(axis=0) for block in blocks.values()])
+    able = present & np.array([[language not in at_chance] for language in blocks])
+    # [language, column]. Where only languages at chance have a condition, they are its pool.
+    pool = np.where(able.any(axis=0), able, present)
+    members = [_masked(block, own) for block, own in zip(blocks.values(), pool, strict=True)]
+    pooled_f1 = MacroF1(members) if measure == "macro_f1" else None
     totals, pooled = {}, None
-    for language, block in blocks.items():
+    for (language, block), member in zip(blocks.items(), members, strict=True):
         part = totals[language] = Totals.of(changes(block, measure), block.clusters, clusters)
-        if pooled_f1:
-            part = Totals.of(pooled_f1.changes(block), block.clusters, clusters)
+        if pooled_f1 or member is not block:
+            values = pooled_f1.changes(member) if pooled_f1 else changes(block, measure)
+            part = Totals.of(np.where(np.isnan(member.score[:, 1:]), np.nan, values), block.clusters, clusters)
         pooled = part if pooled is None else pooled + part
     assert pooled is not None
     totals[OVERALL] = pooled
@@ -48,26 +73,55 @@ def estimates(blocks: Mapping[str, Block], clusters: int, measure: str, binary: 
     for row, block in enumerate(blocks.values()):
         if block.estimated is not None:
             approximate[row] = block.estimated[:, 1:].any(axis=0)
-    approximate[-1] = approximate.any(axis=0)
-    bias = screen_bias(list(blocks.values()), measure) if approximate.any() else None
-    approximate &= measure in FROM_LOGPROB
+    approximate[-1] = (approximate[:-1] & pool).any(axis=0)
+    fitted = measure in PARTS.values()
+    # The audit knows only the gold label's estimate, so its error stands in for that of a refitted one.
+    audited = "logprob" if fitted else measure
+    bias = screen_bias(list(blocks.values()), audited, pool) if approximate.any() else None
+    approximate &= audited in FROM_LOGPROB
+    widening = _widening(blocks, pool) if fitted else None
+    names = np.array(list(blocks))
+    pools, pool_of = np.unique(pool, axis=1, return_inverse=True)
+    listed = np.array([", ".join(names[own]) for own in pools.T], object)[pool_of.ravel()]
 
     frames = []
     for row, (language, total) in enumerate(totals.items()):
-        interval = _interval(total, measure, binary)
+        if widening is None:
+            error, interval = total.error, _interval(total, measure, binary)
+        else:
+            error = np.hypot(total.error * widening[row], _FIT_PRECISION)
+            interval = intervals.t_interval(total.mean, error, total.df)
         if bias is not None:
             interval = widened(interval, total.mean, bias.shift[row], bias.error[row])
             if measure == "sensitivity":
                 interval = interval._replace(low=interval.low.clip(0))
-        columns = {"n": total.n, "clusters": total.clusters, "estimate": total.mean, "standard_error": total.error}
+        columns = {"n": total.n, "clusters": total.clusters, "estimate": total.mean, "standard_error": error}
         frame = {"language": language, "column": np.arange(len(total.n)), "approximate": approximate[row]}
+        frame["languages"] = listed if language == OVERALL else language
+        frame["at_chance"] = ~able.any(axis=0) if language == OVERALL else language in at_chance
         frames.append(pd.DataFrame(frame | columns | interval._asdict()))
     table = pd.concat(frames, ignore_index=True)
     return table[table["n"] > 0].reset_index(drop=True)
 
 
+def _masked(block: Block, columns: np.ndarray) -> Block:
+    """Without the scores of the other columns."""
+    return block if columns.all() else replace(block, score=np.where(np.r_[True, columns], block.score, np.nan))
+
+
+def _widening(blocks: Mapping[str, Block], pool: np.ndarray) -> np.ndarray:
+    """For the standard errors of refitted measures, [language and then the pool, column].
+
+    A fit learns from the model's mistakes. Where it has few for each parameter it hugs them, and hides their spread.
+    """
+    mistakes = np.array([np.nansum(1 - (b.score[:, 1:] + b.score[:, :1]) / 2, axis=0) for b in blocks.values()])
+    parameters = np.array([[np.max(block.choices)] for block in blocks.values()]) * np.ones(pool.shape)
+    mistakes, parameters = (np.vstack([own, (own * pool).sum(axis=0)]) for own in (mistakes, parameters))
+    return np.sqrt(1 + parameters / np.maximum(mistakes, 1))
+
+
 def _interval(totals: Totals, measure: str, binary: bool) -> Interval:
-    if measure == "logprob":
+    if measure in ("logprob", "tempered"):
         return intervals.t_interval(totals.mean, totals.error, totals.df)
     if measure == "sensitivity":
         return intervals.log_interval(totals.mean, totals.error, totals.df)
@@ -77,11 +131,12 @@ def _interval(totals: Totals, measure: str, binary: bool) -> Interval:
 def judged(table: pd.DataFrame, margin: float | None) -> pd.DataFrame:
     """Adds `q`, `verdict` and `direction` to one family of `estimates`. A measure without a margin gets no verdict."""
     q, overall = np.full(len(table), np.nan), (table["language"] == OVERALL).to_numpy()
-    for family in (overall, ~overall):
+    able = ~table["at_chance"].to_numpy(bool)
+    for family in (overall & able, ~overall & able, overall & ~able, ~overall & ~able):
         q[family] = q_values(table["p"].to_numpy()[family])
     if margin is None:
         return table.assign(q=q, verdict="", direction="")
-    enough = table["clusters"] >= FEWEST_CLUSTERS
+    enough = (table["clusters"] >= FEWEST_CLUSTERS) & able
     inside = (table["inner_low"] > -margin) & (table["inner_high"] < margin)
     verdict = np.select([enough & inside, enough & (q < ALPHA)], ["dispensable", "matters"], "undecided")
     direction = np.where(verdict == "matters", np.where(table["estimate"] < 0, "hurts", "helps"), "")
@@ -93,10 +148,46 @@ def vanishes(estimate: np.ndarray, calibrated: np.ndarray) -> np.ndarray:
     return calibrated * np.sign(estimate) < np.abs(estimate) / 2
 
 
-def _temperature_only(table: pd.DataFrame, blocks: Mapping[str, Block], measure: str) -> np.ndarray:
-    if measure != "logprob" or any(block.calibrated is None for block in blocks.values()):
-        return np.zeros(len(table), bool)
-    sums = np.array([np.nansum(changes(block, "calibrated"), axis=0) for block in blocks.values()])
-    row = pd.Index([*blocks, OVERALL]).get_indexer(table["language"])
-    calibrated = np.vstack([sums, sums.sum(axis=0)])[row, table["column"]] / table["n"].to_numpy()
-    return (table["verdict"] == "matters").to_numpy() & vanishes(table["estimate"].to_numpy(), calibrated)
+def well_fitted(table: pd.DataFrame, blocks: Mapping[str, Block]) -> pd.DataFrame:
+    """Without the rows that have too few items to calibrate, and the pooled ones that owe them over a tenth."""
+    few = table["n"] < table["language"].map({name: items_to_calibrate(block) for name, block in blocks.items()})
+    if not few.any():
+        return table
+    overall = table["language"] == OVERALL
+    in_pool = table["at_chance"] == table["column"].map(table[overall].set_index("column")["at_chance"])
+    owed = table["column"].map(table[few & in_pool].groupby("column")["n"].sum())
+    return table[~few & ~(overall & (owed > table["n"] / 10))]
+
+
+def _explained(
+    table: pd.DataFrame,
+    calibrated: pd.DataFrame | None,
+    blocks: Mapping[str, Block],
+    clusters: int,
+    at_chance: Collection[str],
+) -> pd.DataFrame:
+    """Adds the parts, `cause` and `temperature_only` to effects on log-probability."""
+
+    def beside(rows: pd.DataFrame) -> pd.DataFrame:
+        return table[ROW].merge(rows, how="left", on=ROW)
+
+    def of(measure: str) -> pd.DataFrame:
+        return beside(estimates(blocks, clusters, measure, False, at_chance))
+
+    matters, whole = table["verdict"] == "matters", table["estimate"].to_numpy()
+    if all(block.tempered is not None for block in blocks.values()):
+        table = table.assign(temperature_only=matters & vanishes(whole, of("tempered")["estimate"].to_numpy()))
+    if calibrated is None or calibrated.empty:
+        return table.assign(cause=np.where(matters, "unknown", ""))
+    parts = {name: beside(calibrated) if measure == "calibrated" else of(measure) for name, measure in PARTS.items()}
+    known = parts["information"]["estimate"].notna()
+    for name, part in parts.items():
+        columns = {name: "estimate", f"{name}_low": "low", f"{name}_high": "high"}
+        table = table.assign(**{column: part[key].where(known) for column, key in columns.items()})
+
+    share = {name: part["estimate"] * np.sign(whole) for name, part in parts.items()}
+    causes = {"unknown": ~known}
+    causes["information"] = (share["information"] >= np.abs(whole) / 2) & (parts["information"]["verdict"] == "matters")
+    for name, other in (("label_bias", "confidence"), ("confidence", "label_bias")):
+        causes[name] = (share[name] > np.maximum(np.abs(whole) / 2, 2 * share[other])) & (parts[name]["p"] < ALPHA)
+    return table.assign(cause=np.where(matters, np.select(list(causes.values()), list(causes), "mixed"), ""))

@@ -18,7 +18,7 @@ from ablation_hooks.analysis.profiles import Profiles
 from ablation_hooks.analysis.scores import positions
 from ablation_hooks.analysis.screening import profile_slack
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import ALPHA
+from ablation_hooks.analysis.settings import ALPHA, OVERALL
 
 _TOLERANCE = 0.5
 """No head is exactly proportional across languages. To be specific, it must depart by half of its effect elsewhere."""
@@ -80,12 +80,16 @@ def kind_table(profiles: Profiles, groupings: Groupings, effects: pd.DataFrame) 
     q_specific = q_values(np.minimum(2 * tests * contrasts.one_sided(np.abs(t).max(axis=0)), 1))
     inside, found = _standing_out(contrasts, codes, candidates, t)
 
-    own = effects[(effects["measure"] == profiles.measure) & effects["language"].isin(languages)]
-    dispensable = (own["verdict"] == "dispensable").groupby(own["condition"]).all()[profiles.conditions].to_numpy()
+    own = effects[(effects["measure"] == profiles.measure) & effects["condition"].isin(profiles.conditions)]
+    verdicts = own.pivot(index="condition", columns="language", values="verdict")
+    verdicts = verdicts.reindex(index=profiles.conditions, columns=[*languages, OVERALL])
+    somewhere = (verdicts[languages] != "dispensable").any(axis=1).to_numpy()
+    pooled = verdicts[OVERALL].to_numpy()
     uneven, several = q_specific < ALPHA, inside.sum(axis=0) > 1
+    apart = uneven & found & somewhere
     kind = np.select(
-        [dispensable, uneven & found & several, uneven & found, ~uneven & (q_across < ALPHA)],
-        ["dispensable", "group-specific", "language-specific", "universal"],
+        [apart & several, apart, pooled == "dispensable", ~uneven & (q_across < ALPHA) & (pooled == "matters")],
+        ["group-specific", "language-specific", "dispensable", "universal"],
         "undecided",
     )
     specific = np.char.endswith(kind, "specific")
@@ -98,8 +102,8 @@ def kind_table(profiles: Profiles, groupings: Groupings, effects: pd.DataFrame) 
     there, elsewhere = sides(means)
     temperature_only = np.zeros(len(kind), bool)
     blocks = list(profiles.blocks.values())
-    if profiles.measure == "logprob" and blocks and all(block.calibrated is not None for block in blocks):
-        calibrated = np.array([np.nanmean(changes(block, "calibrated"), axis=0) for block in blocks])
+    if profiles.measure == "logprob" and blocks and all(block.tempered is not None for block in blocks):
+        calibrated = np.array([np.nanmean(changes(block, "tempered"), axis=0) for block in blocks])
         temperature_only = specific & vanishes(there - elsewhere, np.subtract(*sides(calibrated)))
         temperature_only |= (kind == "universal") & vanishes(means.mean(axis=0), calibrated.mean(axis=0))
     columns = {

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ablation_hooks.analysis.calibration import ITEMS_PER_LABEL
 from ablation_hooks.analysis.scores import Block, Scores
 from ablation_hooks.analysis.settings import MEASURES
 
@@ -15,7 +16,26 @@ def available_measures(scores: Scores) -> list[str]:
     varied = varied and not constant_logprobs(scores)
     labelled = all(block.prediction is not None for block in blocks)
     usable = {"accuracy": True, "macro_f1": labelled, "logprob": varied, "sensitivity": varied}
+    usable["calibrated"] = varied and why_not_calibrated(scores) is None
     return [measure for measure in MEASURES if usable[measure]]
+
+
+def why_not_calibrated(scores: Scores) -> str | None:
+    """What the scores lack for the measure `calibrated`, as a clause."""
+    blocks = list(scores.languages.values())
+    if any(block.tempered is None for block in blocks):
+        return "calibration needs every label's log-probability, in columns `logprob_<label>`"
+    fewest = max(map(items_to_calibrate, blocks))
+    enough = any(len(block.items) >= fewest for block in blocks)
+    unfitted = [block for block in blocks if block.calibrated is None]
+    if not enough or any(len(block.items) < fewest for block in unfitted):
+        return f"calibration needs {fewest} items in a language, {ITEMS_PER_LABEL} for each label"
+    return "every item has the same gold label, which label offsets would give away" if unfitted else None
+
+
+def items_to_calibrate(block: Block) -> int:
+    assert block.choices is not None
+    return ITEMS_PER_LABEL * int(block.choices.max())
 
 
 def constant_logprobs(scores: Scores) -> list[str]:
@@ -36,7 +56,11 @@ def changes(block: Block, measure: str) -> np.ndarray:
     """[item, condition], without the baseline's column, and NaN where there is no row."""
     if measure == "macro_f1":
         return MacroF1([block]).changes(block)
-    values = {"accuracy": block.score, "calibrated": block.calibrated}.get(measure, block.logprob)
+    if measure in ("tempered", "calibrated", "confidence"):
+        return getattr(block, measure)[:, 1:].astype(np.float64)
+    if measure == "label_bias":
+        return changes(block, "logprob") - changes(block, "calibrated") - changes(block, "confidence")
+    values = block.score if measure == "accuracy" else block.logprob
     assert values is not None
     change = values[:, 1:].astype(np.float64) - values[:, :1]
     return np.abs(change) if measure == "sensitivity" else change

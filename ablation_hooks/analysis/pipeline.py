@@ -7,11 +7,12 @@ from typing import TypedDict, Unpack, overload
 from ablation_hooks.analysis.caveats import caveats
 from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.groups import GroupSource, groupings_of, read_groups
-from ablation_hooks.analysis.measures import available_measures
+from ablation_hooks.analysis.measures import available_measures, why_not_calibrated
 from ablation_hooks.analysis.reading import Source, read_scores
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.scores import Scores
 from ablation_hooks.analysis.settings import FROM_LOGPROB, MARGINS, MEASURES, Settings
+from ablation_hooks.analysis.subsets import MOST_SUBSETS
 from ablation_hooks.errors import UserError, unknown
 
 
@@ -22,6 +23,7 @@ class _Options(TypedDict, total=False):
     margins: Mapping[str, float] | None
     reference: str
     seed: int
+    by: str | None
 
 
 @overload
@@ -37,24 +39,29 @@ def analyze(
     margins: Mapping[str, float] | None = None,
     reference: str = "en",
     seed: int = 0,
+    by: str | None = None,
 ) -> Analysis | Comparison:
     """The statistics of a run, as an `Analysis`; of a list of two or more, as a `Comparison`.
 
     Args:
         source: A run, its folder, a DataFrame with the columns of `run.examples()`, or such a table as a CSV or
             Parquet file. In a list, an inner list holds runs that differ only in the training seed.
-        measure: What languages and runs are compared by: logprob (the default), accuracy, macro_f1 or sensitivity.
+        measure: What languages and runs are compared by: logprob (the default), calibrated, accuracy, macro_f1 or
+            sensitivity.
         groups: Groups of languages, besides family, branch and script: a mapping, or a CSV, YAML or JSON file.
-        include_chance: Also compare the languages whose accuracy is not clearly above chance.
+        include_chance: Judge, pool and compare the languages that are not clearly above chance like any other.
         margins: By measure, the size below which an effect is dispensable. Accuracy and F1 are fractions.
         reference: The language that transfer starts from.
         seed: Of the splits, permutations and bootstraps.
+        by: A column of the data, such as `genre`, by whose values the table `by_column` splits the effects.
     """
     if measure is not None and measure not in MEASURES:
         raise unknown("measure", measure, MEASURES)
     if not isinstance(seed, int) or seed < 0:
         raise UserError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
-    settings = Settings(measure or "logprob", _margins(margins or {}), include_chance, reference, seed)
+    if by is not None and not (isinstance(by, str) and by.strip()):
+        raise UserError(f"Cannot split by {by!r}. Name one column, such as by='genre'.")
+    settings = Settings(measure or "logprob", _margins(margins or {}), include_chance, reference, seed, by)
     own_groups = read_groups(groups)
     sets = [_listed(entry) for entry in _listed(source)]
     if not sets or not all(sets):
@@ -65,7 +72,12 @@ def analyze(
     for sources in sets:
         for one in sources:
             notes: list[str] = []
-            scores = read_scores(one, notes, needs_logprob=settings.measure in FROM_LOGPROB)
+            scores = read_scores(one, notes, needs_logprob=settings.measure in FROM_LOGPROB, by=by)
+            if len(scores.subsets) > MOST_SUBSETS:
+                raise UserError(
+                    f"The column `{by}` has {len(scores.subsets):,} values, and effects are split by {MOST_SUBSETS} at "
+                    "most. Put its values into fewer groups."
+                )
             name, copies = scores.name, 1
             while name in read:
                 name = f"{scores.name} {(copies := copies + 1)}"
@@ -75,6 +87,8 @@ def analyze(
 
     if lacking := [name for name, (scores, _) in read.items() if settings.measure not in available_measures(scores)]:
         cause = "no labels and predictions" if measure == "macro_f1" else "a `logprob` that is empty or constant"
+        if measure == "calibrated" and (reason := why_not_calibrated(read[lacking[0]][0])):
+            raise UserError(f"Cannot measure calibrated in {lacking[0]}: {reason}. Choose --measure logprob.")
         if measure is not None:
             raise UserError(f"Cannot measure {measure}: {lacking[0]} has {cause}. Choose --measure accuracy.")
         settings = replace(settings, measure="accuracy")
@@ -95,6 +109,6 @@ def _margins(own: Mapping[str, float]) -> dict[str, float]:
     for measure, margin in own.items():
         if measure not in MARGINS:
             raise unknown("measure with a margin", measure, MARGINS)
-        if not 0 < margin < (float("inf") if measure == "logprob" else 1):
+        if not 0 < margin < (float("inf") if measure in FROM_LOGPROB else 1):
             raise UserError(f"The margin of {measure} is {margin}. Give a positive number; one point is 0.01.")
-    return MARGINS | dict(own)
+    return MARGINS | {"calibrated": own.get("logprob", MARGINS["logprob"]) / 2} | dict(own)

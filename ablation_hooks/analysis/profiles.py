@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ablation_hooks.analysis.intervals import cluster_sums
-from ablation_hooks.analysis.measures import changes
+from ablation_hooks.analysis.measures import changes, items_to_calibrate
 from ablation_hooks.analysis.scores import Block, Scores
 from ablation_hooks.analysis.sections import Absent
 from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, Settings
@@ -105,6 +105,8 @@ def language_profiles(
     for language, block in blocks.items():
         if counts[language] < fewest:
             left_out[language] = f"it has too few items in this grid ({counts[language]} clusters)"
+        elif settings.measure == "calibrated" and _scored(block).sum() < items_to_calibrate(block):
+            left_out[language] = "it has too few items in this grid to calibrate"
         elif language in at_chance:
             left_out[language] = "its accuracy is not clearly above chance"
         elif len(columns) > 1 and not np.nan_to_num(changes(block, settings.measure)).any():

@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ablation_hooks.analysis import cells
-from ablation_hooks.analysis.blocks import natural_order, read_block
+from ablation_hooks.analysis.blocks import Names, natural_order, read_block
 from ablation_hooks.analysis.files import parquet_pieces
 from ablation_hooks.analysis.scores import Block, Scores
 from ablation_hooks.analysis.settings import OVERALL
@@ -29,24 +29,25 @@ USUAL = (*KEYS, "label", "prediction", "logprob")
 KNOWN = (*USUAL, "cluster", "score", "exact", "estimate", "inclusion_probability", "parallel", *GROUPINGS)
 
 
-def read_scores(source: Source, notes: list[str], *, needs_logprob: bool) -> Scores:
-    """`notes` gains a sentence for each thing that had to be assumed."""
+def read_scores(source: Source, notes: list[str], *, needs_logprob: bool, by: str | None = None) -> Scores:
+    """`notes` gains a sentence for each thing that had to be assumed. `by` is a column to split the items by."""
+    reader = _Reader(notes, needs_logprob, by and column_key(by))
     if isinstance(source, pd.DataFrame):
-        return _Reader(notes, needs_logprob).read("table", [source])
+        return reader.read("table", [source])
     if not isinstance(source, Run | str | PathLike):
         raise UserError(f"Cannot analyse a {type(source).__name__}. Give a run, a DataFrame, or the path of either.")
     path = source.path if isinstance(source, Run) else Path(source).expanduser()
     if path.is_dir() or isinstance(source, Run):
         run = source if isinstance(source, Run) else load_run(path)
         pieces = (run.examples(language) for language in run.languages or [None])  # type: ignore[list-item]
-        scores = _Reader(notes, needs_logprob).read(path.resolve().name, pieces)
+        scores = reader.read(path.resolve().name, pieces)
         return replace(scores, manifest=run.manifest, progress=run.progress())
     if not path.is_file():
         raise UserError(f"{path} does not exist. Name a run's folder, or a CSV or Parquet table.")
     parquet = path.suffix.lower() in (".parquet", ".pq")
     try:
-        tables = parquet_pieces(path, KNOWN) if parquet else [read_text_table(path, USUAL)]
-        return _Reader(notes, needs_logprob).read(path.stem, tables)
+        tables = parquet_pieces(path, (*KNOWN, reader.by or "")) if parquet else [read_text_table(path, USUAL)]
+        return reader.read(path.stem, tables)
     except UserError as error:
         raise UserError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
 
@@ -54,10 +55,10 @@ def read_scores(source: Source, notes: list[str], *, needs_logprob: bool) -> Sco
 class _Reader:
     """Gathers one language after another, and never holds more than one as a table of its own."""
 
-    def __init__(self, notes: list[str], needs_logprob: bool) -> None:
-        self.notes, self.needs_logprob = notes, needs_logprob
+    def __init__(self, notes: list[str], needs_logprob: bool, by: str | None) -> None:
+        self.notes, self.needs_logprob, self.by = notes, needs_logprob, by
         self.blocks: dict[str, tuple[Block, list[str]]] = {}
-        self.labels: dict[str, int] = {}
+        self.labels, self.subsets = Names(), Names()
         self.groups: dict[str, dict[str, str]] = {}
         self.parallel: set[bool] = set()
         self.clustered = True
@@ -75,7 +76,8 @@ class _Reader:
         clusters, parallel = self._number_clusters(blocks)
         blocks = {language: replace(block, clusters=clusters[language]) for language, block in blocks.items()}
         count = 1 + max(int(numbers.max()) for numbers in clusters.values())
-        return Scores(name, blocks, conditions, list(self.labels), count, parallel, self.groups, screen)
+        labels, subsets = self.labels.spelled, self.subsets.spelled
+        return Scores(name, blocks, conditions, labels, count, parallel, self.groups, screen, subsets=subsets)
 
     def _checked(self, table: pd.DataFrame) -> pd.DataFrame:
         if any(column_key(name) in KEYS and name not in table for name in table.index.names):
@@ -90,6 +92,13 @@ class _Reader:
             )
         if self.needs_logprob and "logprob" not in keys:
             raise UserError("The table is missing the column `logprob`. Add it, or choose --measure accuracy.")
+        if self.by is not None and self.by not in keys:
+            others = [key for key in keys if key not in KNOWN and not key.startswith("logprob_")]
+            known = f" (only {', '.join(others)})" if others else ""
+            raise UserError(
+                f"There is no column `{self.by}` to split by{known}. Add it to "
+                f"a table, or repeat the same `ablate run` with --keep {self.by}, which computes nothing again."
+            )
         if table.empty:
             raise UserError("The table has no rows. It needs one for each language, item and condition.")
         return table.set_axis(keys, axis=1).loc[:, ~pd.Index(keys).duplicated()]
@@ -101,7 +110,7 @@ class _Reader:
             if language.casefold() == OVERALL:
                 raise UserError(f"`{OVERALL}` names the pooled results, so no language can have it. Drop those rows.")
             rows = table if len(languages) == 1 else table[codes == code]
-            block, _ = self.blocks[language] = read_block(rows, language, self.labels)
+            block, _ = self.blocks[language] = read_block(rows, language, self.labels, self.by, self.subsets)
             self.clustered &= bool(cells.optional_names(rows, "cluster")[1])
             if (parallel := cells.flags(rows, "parallel")) is not None:
                 self.parallel.add(bool(parallel.all()))

@@ -4,19 +4,33 @@ A table that cannot be given is empty, with its columns in place, and `why_absen
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
 import pandas as pd
 
-from ablation_hooks.analysis import agreement, anova, baselines, best_heads, effects, families, kinds, pairs, variance
+from ablation_hooks.analysis import (
+    agreement,
+    anova,
+    baselines,
+    best_heads,
+    effects,
+    families,
+    kinds,
+    pairs,
+    roles,
+    subsets,
+    variance,
+)
+from ablation_hooks.analysis.columns import COLUMNS
 from ablation_hooks.analysis.groups import Groupings
-from ablation_hooks.analysis.measures import available_measures
+from ablation_hooks.analysis.measures import available_measures, why_not_calibrated
 from ablation_hooks.analysis.profiles import Profiles, language_profiles
 from ablation_hooks.analysis.reliability import Reliability, split_half
 from ablation_hooks.analysis.scores import Scores
 from ablation_hooks.analysis.sections import Absent, Sections
-from ablation_hooks.analysis.settings import Settings
+from ablation_hooks.analysis.settings import OVERALL, Settings
 from ablation_hooks.analysis.undecided import undecided_table
 from ablation_hooks.hooks.conditions import GRIDS
 
@@ -24,14 +38,20 @@ from ablation_hooks.hooks.conditions import GRIDS
 class Analysis(Sections):
     """The statistics of one run."""
 
-    TABLES = (
+    TABLES: tuple[str, ...] = (
         "baselines",
         "effects",
+        "causes",
+        "heads",
+        "by_label",
+        "by_column",
         "undecided",
         "agreement",
+        "agreement_by_measure",
         "agreement_statistics",
         "pairs",
         "families",
+        "families_by_measure",
         "anova",
         "variance",
         "kinds",
@@ -41,10 +61,11 @@ class Analysis(Sections):
 
     def __init__(self, scores: Scores, groupings: Groupings, settings: Settings, notes: list[str]) -> None:
         super().__init__()
+        self.TABLES = tuple(name for name in self.TABLES if settings.by or name != "by_column")
         self._scores = scores
         self.name: str = scores.name
         self.settings = settings
-        """`measure`, `margins`, `include_chance`, `reference` and `seed`."""
+        """`measure`, `margins`, `include_chance`, `reference`, `seed` and `by`."""
         self.manifest: dict[str, Any] | None = scores.manifest
         """run.json; None for a table."""
         self.progress: tuple[int, int] | None = scores.progress
@@ -62,6 +83,7 @@ class Analysis(Sections):
         self.notes = notes
         """Sentences that belong beside the results: what was assumed, and what is approximate."""
         self._skipped: dict[str, dict[str, str]] = {}
+        self._shared: dict[str, pd.DataFrame] = {}
         self._profiles = cache(self._grid_profiles)
         self._reliability = cache(self._grid_reliability)
 
@@ -76,7 +98,31 @@ class Analysis(Sections):
     @cached_property
     def effects(self) -> pd.DataFrame:
         """Each condition's effect on each measure, per language and overall, with a verdict."""
-        return self._table("effects", lambda: effects.effect_table(self._scores, self.settings))
+        return self._table("effects", lambda: self._explained_effects)
+
+    @cached_property
+    def causes(self) -> pd.DataFrame:
+        """Each effect on log-probability, split into information, label bias and confidence."""
+        return self._table("causes", self._causes)
+
+    @cached_property
+    def heads(self) -> pd.DataFrame:
+        """One description of each head, or other condition, from all the tables together."""
+        return self._table(
+            "heads", lambda: roles.role_table(self._explained_effects, self.by_label, self._kinds, self.settings)
+        )
+
+    @cached_property
+    def by_label(self) -> pd.DataFrame:
+        """Each condition's effect on each label's recall."""
+        return self._table("by_label", lambda: subsets.label_table(self._scores, self.settings, self.excluded))
+
+    @cached_property
+    def by_column(self) -> pd.DataFrame:
+        """The effects on the items with each value of the column `by`."""
+        return self._table(
+            "by_column", lambda: subsets.column_table(self._scores, self.settings, self.excluded, self.effects)
+        )
 
     @cached_property
     def undecided(self) -> pd.DataFrame:
@@ -87,6 +133,11 @@ class Analysis(Sections):
     def agreement(self) -> pd.DataFrame:
         """Do languages rank the heads alike? One row for each grid."""
         return self._per_grid("agreement", lambda grid: agreement.agreement_table(self._reliability(grid)))
+
+    @cached_property
+    def agreement_by_measure(self) -> pd.DataFrame:
+        """`agreement` for both `logprob` and `calibrated`; for any other chosen measure, for that alone."""
+        return self._per_measure("agreement")
 
     @cached_property
     def agreement_statistics(self) -> pd.DataFrame:
@@ -107,6 +158,11 @@ class Analysis(Sections):
         )
 
     @cached_property
+    def families_by_measure(self) -> pd.DataFrame:
+        """`families` for the measures of `agreement_by_measure`."""
+        return self._per_measure("families")
+
+    @cached_property
     def anova(self) -> pd.DataFrame:
         """Does the effect depend on the layer, the group, or both?"""
         return self._per_grouping("anova", lambda grid, groups: anova.anova_table(self._reliability(grid), groups))
@@ -119,14 +175,17 @@ class Analysis(Sections):
     @cached_property
     def kinds(self) -> pd.DataFrame:
         """Whether each head is universal, specific to a group or a language, dispensable or undecided."""
-        return self._per_grid(
-            "kinds", lambda grid: kinds.kind_table(self._profiles(grid), self.groupings, self.effects)
-        )
+        table = self._kinds
+        if table.empty:
+            return table
+        # A head that some other measure finds at work is not called dispensable here.
+        idle = table["condition"].isin(self.heads.loc[self.heads["role"] == "dispensable", "condition"])
+        return table.assign(kind=table["kind"].mask((table["kind"] == "dispensable") & ~idle, "undecided"))
 
     @cached_property
     def best_heads(self) -> pd.DataFrame:
         """Is one head enough for a layer?"""
-        return self._table("best_heads", lambda: best_heads.best_head_table(self._scores, self.effects, self.settings))
+        return self._table("best_heads", lambda: best_heads.best_head_table(self._scores, self.settings, self.excluded))
 
     @cached_property
     def left_out(self) -> pd.DataFrame:
@@ -146,14 +205,53 @@ class Analysis(Sections):
             ]
         return pd.DataFrame(rows, columns=["language", "sections", "reason"])
 
+    @cached_property
+    def excluded(self) -> list[str]:
+        """The languages at chance, which get no verdict and are not pooled or compared; none with `include_chance`."""
+        weak = self.baselines.loc[self.baselines["at_chance"], "language"]
+        return [] if self.settings.include_chance else [name for name in weak if name != OVERALL]
+
+    @cached_property
+    def counterpart(self) -> "Analysis | None":
+        """The same by `calibrated`, if this is by `logprob`, and the other way round."""
+        measure = {"logprob": "calibrated", "calibrated": "logprob"}.get(self.settings.measure)
+        if measure not in self.measures:
+            return None
+        other = Analysis(self._scores, self.groupings, replace(self.settings, measure=measure), self.notes)
+        other._shared = self._shared
+        return other
+
     @property
-    def _at_chance(self) -> list[str]:
-        """The languages to leave out of comparisons."""
-        return [] if self.settings.include_chance else list(self.baselines.language[self.baselines.at_chance])
+    def _explained_effects(self) -> pd.DataFrame:
+        if "effects" not in self._shared:
+            self._shared["effects"] = effects.effect_table(self._scores, self.settings, self.excluded)
+        return self._shared["effects"]
+
+    @cached_property
+    def _kinds(self) -> pd.DataFrame:
+        return self._per_grid(
+            "kinds", lambda grid: kinds.kind_table(self._profiles(grid), self.groupings, self.effects)
+        )
+
+    def _causes(self) -> pd.DataFrame:
+        table = self._explained_effects
+        if "information" not in table:
+            reason = why_not_calibrated(self._scores) or "no condition has enough items to calibrate"
+            raise Absent(f"The cause of an effect is unknown: {reason}.")
+        return table[table["information"].notna()]
+
+    def _per_measure(self, table: str) -> pd.DataFrame:
+        both = [self, *filter(None, [self.counterpart])]
+        frames = [getattr(one, table).assign(measure=one.settings.measure) for one in both]
+        name = f"{table}_by_measure"
+        self._absent[name] = [
+            (part | {"measure": one.settings.measure}, why) for one in both for part, why in one.absent(table)
+        ]
+        return pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)[list(COLUMNS[name])]
 
     def _grid_profiles(self, grid: str) -> Profiles:
         self._skipped[grid] = {}
-        return language_profiles(self._scores, grid, self.settings, self._at_chance, self._skipped[grid])
+        return language_profiles(self._scores, grid, self.settings, self.excluded, self._skipped[grid])
 
     def _grid_reliability(self, grid: str) -> Reliability:
         return split_half(self._profiles(grid))

@@ -1,5 +1,6 @@
 """A run's rows as arrays: for each language, items by conditions, with the baseline in column 0."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from ablation_hooks.hooks.conditions import parse_term
 from ablation_hooks.runs.audit import Audit
 
 CUSTOM = "custom"
-_PER_ITEM = ("items", "clusters", "label", "choices")
+_PER_ITEM = ("items", "clusters", "label", "choices", "subset")
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,13 @@ class Block:
     choices: np.ndarray | None = None
     """How many labels each item could take, where the table has all their log-probabilities."""
     logprob: np.ndarray | None = None
+    tempered: np.ndarray | None = None
     calibrated: np.ndarray | None = None
-    """The change in `logprob` once the condition and the baseline each have their own temperature."""
+    """The change in `logprob` once condition and baseline each have their own temperature; and label offsets too."""
+    confidence: np.ndarray | None = None
+    """The part of `logprob`'s change that is due to the temperature."""
+    subset: np.ndarray | None = None
+    """Each item's value in the column that effects are split by, as a place in `Scores.subsets`."""
     estimated: np.ndarray | None = None
     audited: np.ndarray | None = None
     estimate: np.ndarray | None = None
@@ -59,6 +65,7 @@ class Scores:
     audit: Audit | None = None
     manifest: dict[str, Any] | None = None
     progress: tuple[int, int] | None = None
+    subsets: Sequence[str] = ()
 
     def columns(self, grid: str) -> np.ndarray:
         """The columns of a grid's conditions."""

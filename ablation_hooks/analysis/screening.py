@@ -31,16 +31,16 @@ class Bias(NamedTuple):
     error: np.ndarray
 
 
-def screen_bias(blocks: Sequence[Block], measure: str) -> Bias:
-    """[language, condition], with one more row for all languages pooled. The blocks hold one grid."""
+def screen_bias(blocks: Sequence[Block], measure: str, pool: np.ndarray | bool = True) -> Bias:
+    """[language, condition], with one more row for the languages that `pool` marks. The blocks hold one grid."""
     rows, estimated, size, level, audits, x, y, xx, xy, yy = np.stack([_sums(block, measure) for block in blocks], 1)
     weight = estimated / np.maximum(rows, 1)
-    share = rows / np.maximum(rows.sum(axis=0), 1)
+    share = rows * pool / np.maximum((rows * pool).sum(axis=0), 1)
     if measure not in FROM_LOGPROB and (audits.sum() < FEWEST_AUDITS or not yy.any()):
         # There is no miss to go by. The audit's upper bound, and its warning, say what it may have overlooked.
         return Bias(*np.zeros((2, len(rows) + 1, rows.shape[1])))
     if audits.sum() < FEWEST_AUDITS:
-        unknown = np.where(np.vstack([weight, weight.sum(axis=0)]) > 0, np.nan, 0.0)
+        unknown = np.where(np.vstack([weight, (weight * pool).sum(axis=0)]) > 0, np.nan, 0.0)
         return Bias(unknown, unknown)
 
     # A head whose estimates are all near zero may have saturated, so its errors are not assumed to be.
@@ -82,7 +82,7 @@ def profile_slack(profiles: Profiles) -> np.ndarray:
     blocks = list(profiles.blocks.values())
     if all(block.estimated is None for block in blocks):
         return np.zeros_like(profiles.means)
-    slack = np.hypot(*screen_bias(blocks, profiles.measure))[:-1]
+    slack = np.hypot(*screen_bias(blocks, "logprob" if profiles.measure == "calibrated" else profiles.measure))[:-1]
     if np.isnan(slack).any():
         raise Absent("The screen's audit is too small to bound the error of its estimates. Use --mode exact.")
     return slack

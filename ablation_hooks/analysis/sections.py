@@ -1,7 +1,6 @@
 """Tables that can be absent, in whole or in part, and say why."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import pandas as pd
 
@@ -16,14 +15,14 @@ class Absent(Exception):
 class Sections:
     """A result whose tables are properties, named in `TABLES`."""
 
-    TABLES: ClassVar[tuple[str, ...]] = ()
+    TABLES: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         self._absent: dict[str, list[tuple[dict[str, str], str]]] = {}
 
     def absent(self, table: str) -> list[tuple[dict[str, str], str]]:
         """Each part of a table that is missing, such as `{"grid": "layer"}`, with the reason."""
-        if table not in self.TABLES:
+        if table not in type(self).TABLES:
             raise unknown("table", table, self.TABLES)
         getattr(self, table)
         return list(self._absent[table])

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-MEASURES = ("accuracy", "macro_f1", "logprob", "sensitivity")
-FROM_LOGPROB = ("logprob", "sensitivity")
+MEASURES = ("accuracy", "macro_f1", "logprob", "calibrated", "sensitivity")
+FROM_LOGPROB = ("logprob", "calibrated", "sensitivity")
 """The other measures move only when a prediction flips."""
-MARGINS = {"accuracy": 0.01, "macro_f1": 0.01, "logprob": 0.02}
+MARGINS = {"accuracy": 0.01, "macro_f1": 0.01, "logprob": 0.02, "calibrated": 0.01}
+"""That of `calibrated` is half that of `logprob`, since a cause accounts for half of an effect or more."""
 OVERALL = "all"
 
 ALPHA = 0.05
@@ -26,3 +27,4 @@ class Settings:
     include_chance: bool = False
     reference: str = "en"
     seed: int = 0
+    by: str | None = None

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, OVERALL, Settings
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, Settings
 
 _SHARE_TO_SETTLE = 0.8
 _Z_EQUIVALENCE = 1.645
@@ -17,13 +17,20 @@ def undecided_table(effects: pd.DataFrame, baselines: pd.DataFrame, settings: Se
     if judged.empty:
         raise Absent("Only the baseline was scored: no head was ablated.")
     forecast = baselines["clusters"].median() >= FEWEST_CLUSTERS
+    # More items settle nothing in a language at chance, unless they show that it is not.
+    chance = judged["at_chance"].groupby([judged["measure"], judged["grid"]]).transform("all")
+    judged = judged[~judged["at_chance"] | chance]
     rows = []
     for (measure, grid), family in judged.groupby(["measure", "grid"], sort=False):
         overall = family["language"] == OVERALL
         items = int(family.loc[~overall, "n"].median())
         for scope, part in (("languages", family[~overall]), (OVERALL, family[overall])):
             margin, undecided = settings.margins[measure], int((part["verdict"] == "undecided").sum())
-            needed = _items_needed(part, items, margin, measure != "logprob") if undecided and forecast else np.nan
+            needed = (
+                _items_needed(part, items, margin, measure not in FROM_LOGPROB)
+                if undecided and forecast and not part["at_chance"].any()
+                else np.nan
+            )
             rows.append((measure, grid, scope, margin, len(part), undecided, items, needed))
     columns = ["measure", "grid", "scope", "margin", "effects", "undecided", "items", "items_needed"]
     return pd.DataFrame(rows, columns=columns)

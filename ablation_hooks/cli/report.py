@@ -30,7 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--measure", choices=MEASURES, help="what heads are ranked and languages compared by (default: logprob)")
     add("--groups", metavar="FILE", help="groups of languages of your own, as CSV, YAML or JSON")
-    add("--include-chance", action="store_true", help="also compare languages that are not clearly above chance")
+    add(
+        "--include-chance",
+        action="store_true",
+        help="also judge, pool and compare languages that are not clearly above chance",
+    )
+    add("--by", metavar="COLUMN", help="split the effects by a column of the data, which `ablate run --keep` keeps")
     margins = ", ".join(f"{name}={margin}" for name, margin in MARGINS.items())
     add(
         "--margin",
@@ -74,6 +79,7 @@ def main(arguments: argparse.Namespace, console: "Console") -> None:
             margins=margins,
             reference=arguments.reference,
             seed=arguments.seed,
+            by=arguments.by,
         )
         document = full_document(result)
     inputs = [arguments.groups, *(path for paths in sources for path in paths)]
@@ -82,7 +88,7 @@ def main(arguments: argparse.Namespace, console: "Console") -> None:
 
 
 def print_short(run: "Run", console: "Console") -> None:
-    """The findings, the baselines, the heat map, the most important heads and each layer's best head."""
+    """The findings, the baselines, the heat map, the top heads with their causes, and each layer's best head."""
     from ablation_hooks.analysis.pipeline import analyze
     from ablation_hooks.report.render.terminal import print_document, print_line, working
     from ablation_hooks.report.sweep.contents import short_document

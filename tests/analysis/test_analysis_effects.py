@@ -71,7 +71,7 @@ def test_macro_f1_equals_scikit_learn_and_its_error_a_jackknife(examples, analys
 def test_q_is_benjamini_hochberg_per_grid_and_measure_with_the_pooled_rows_apart(analysis):
     effects = analysis.effects[analysis.effects["measure"] != "sensitivity"]
     families = effects.groupby(["measure", "grid", effects["language"] == "all"])
-    assert len(families) == 3 * 3 * 2
+    assert len(families) == 4 * 3 * 2
     for _, family in families:
         assert family["q"].to_numpy() == pytest.approx(multipletests(family["p"], method="fdr_bh")[1])
 

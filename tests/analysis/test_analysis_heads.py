@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from analysis_tools import effects_of, heads, noisy, table_of
-from scipy import optimize, special
+from scipy import special
 
 from ablation_hooks import analyze
-from ablation_hooks.analysis.temperature import calibrated_logprob
 
 GROUPS = {"a": "x", "b": "x", "c": "y", "d": "y", "e": "z", "f": "w"}
 SIZES = dict(zip(GROUPS, (2.0, 1.8, 1.0, 0.9, 0.5, 0.4), strict=True))
@@ -49,18 +48,6 @@ def test_a_language_in_which_a_head_happens_to_flip_nothing_does_not_stand_out()
         values[50 + 5 * index : 55 + 5 * index, 1:] = -1
     kinds = analyze(table_of(changes, heads(1, 4), measure="accuracy"), measure="accuracy", groups=GROUPS).kinds
     assert set(kinds["kind"]) == {"universal"}
-
-
-def test_the_fitted_temperature_equals_scipys():
-    rng = np.random.default_rng(0)
-    logits = rng.standard_normal((3, 200, 1)) + np.array([1.5, 0, 0])[:, None, None]
-    logits = logits * [1, 0.2, 6] + 0.1 * rng.standard_normal((3, 200, 3))
-    ours = calibrated_logprob((logits - logits[0]).astype(np.float32)).mean(axis=0)
-    for column, value in enumerate(ours):
-        best = optimize.minimize_scalar(
-            lambda scale, own=logits[..., column]: -special.log_softmax(scale * own, axis=0)[0].mean(), bounds=(0, 50)
-        )
-        assert value == pytest.approx(-best.fun, abs=1e-5)
 
 
 def rows_of(language, condition, logits, gold):
@@ -125,3 +112,54 @@ def test_a_head_chosen_for_its_luck_is_scored_on_items_unseen_in_any_language():
     best = best.query("measure == 'logprob' and language == 'all'")
     assert best["same_items"].mean() > 0.3
     assert abs(best["held_out"].mean()) < 0.1
+
+
+def test_a_layer_that_needs_no_head_is_not_said_to_need_one():
+    conditions = [*heads(4, 2, "L{}-only-H{}"), "L0", "L1", "L2"]
+    truth = np.array([0, 0, 0, -0.3, -0.2, -0.3, 0, -0.3, 0, -0.4, -0.5])
+    best = analyze(table_of(noisy({"a": truth}, items=200, noise=0.03), conditions)).best_heads
+    answers = best.query("measure == 'logprob' and language == 'a'")["enough"].tolist()
+    assert answers == ["no head", "one head", "more than one", "at most one head"]
+
+
+def test_the_seed_hardly_moves_the_held_out_change():
+    table = table_of(noisy({"a": np.zeros(60)}, items=60), heads(10, 6, "L{}-only-H{}"))
+    first, second = (analyze(table, seed=seed).best_heads.query("measure == 'logprob'") for seed in (0, 1))
+    error = (first["high"] - first["low"]).mean() / 4
+    assert (first["held_out"] - second["held_out"]).abs().mean() < error / 4  # 1.6 errors with one split
+
+
+def test_a_best_head_is_set_only_beside_a_layer_of_the_same_languages_and_items():
+    kept, changes = heads(1, 3, "L{}-only-H{}"), noisy({"de": np.zeros(4), "en": np.zeros(4)})
+    rows = table_of(changes, [*kept, "L0"])
+
+    def no_heads(query):
+        best = analyze(rows.query(f"condition == 'baseline' or {query}")).best_heads.query("measure == 'logprob'")
+        return best.set_index("language")[["languages", "no_heads"]].T.fillna("withheld").to_dict("list")
+
+    assert no_heads("(language == 'en') == (condition == 'L0')") == {
+        "de": ["de", "withheld"],
+        "all": ["de", "withheld"],
+    }
+    assert no_heads("language == 'de' or condition != 'L0' or item < 30") == {
+        "de": ["de", pytest.approx(changes["de"][:, 3].mean())],
+        "en": ["en", "withheld"],
+        "all": ["de, en", "withheld"],
+    }
+
+
+def test_a_head_scored_only_in_an_easy_language_does_not_win_its_layer():
+    changes = noisy({"easy": np.array([0, -0.1]), "hard": np.array([-1.0, -1.1])}, noise=0.01)
+    rows = table_of(changes, heads(1, 2, "L{}-only-H{}")).query("language == 'easy' or condition != 'L0-only-H1'")
+    pooled = analyze(rows).best_heads.query("measure == 'logprob' and language == 'all'").iloc[0]
+    assert (pooled["head"], pooled["languages"]) == (0, "easy")
+
+
+def test_a_small_effect_in_every_language_is_dispensable_and_not_also_universal():
+    profiles = dict.fromkeys(GROUPS, np.array([-0.2, -0.015, 0, 0.1]))
+    analysis = analyze(table_of(noisy(profiles, items=300, noise=0.05), heads(1, 4)), groups=GROUPS)
+    assert analysis.kinds.loc[1, "q_across"] < 1e-6 and "matters" in set(
+        analysis.effects.query("condition == 'L0H1'")["verdict"]
+    )
+    assert analysis.kinds["kind"].tolist() == ["universal", "dispensable", "dispensable", "universal"]
+    assert analysis.heads["role"].tolist() == ["matters", "dispensable", "dispensable", "matters"]

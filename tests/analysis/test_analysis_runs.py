@@ -42,7 +42,7 @@ def test_the_analysis_agrees_with_the_summary(run):
     columns = ["n", "accuracy", "macro_f1", "logprob"]
     ours = analysis.baselines.set_index("language").loc[base.index, columns]
     assert ours.to_numpy() == pytest.approx(base[columns].to_numpy())
-    for measure in MEASURES:
+    for measure in set(MEASURES) - {"calibrated"}:
         ours = effects_of(analysis, measure)
         expected = ablated[["n", measure if measure == "sensitivity" else f"delta_{measure}"]]
         assert len(ours) == len(expected)

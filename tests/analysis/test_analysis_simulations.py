@@ -89,3 +89,9 @@ def test_a_screened_runs_intervals_cover_and_unwidened_ones_do_not():
     assert (logprob.loc["others", "widened"] >= 0.93).all()
     assert (logprob["taken for exact"] < 0.8).all()
     assert (logprob.loc["blind", "widened"] >= 0.75).all()
+
+
+def test_planted_causes_are_found_and_no_information_is_not_taken_for_some():
+    rates = simulations.causes(10, [(3, 500), (50, 500)])
+    assert (rates.loc[["information", "label_bias", "confidence"]].mean(axis=1) >= 0.95).all()
+    assert (rates.loc["no information: matters"] <= 0.05).all()

@@ -21,6 +21,16 @@ def exact_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def summary(exact_run):
+    """Computed apart from the analysis. The languages are of one size, and Thai is not pooled."""
+    rows = exact_run.summary().set_index(["language", "condition"])
+    changes = rows.filter(like="delta_")
+    pooled = changes.drop(["th", "all"], level="language").groupby("condition", observed=True).mean()
+    rows.loc["all", changes.columns] = pooled.loc[rows.loc["all"].index].to_numpy()
+    return rows
+
+
+@pytest.fixture(scope="session")
 def screened_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "screened"
     planted = PLANTED | {("L2H3", name): -0.08 for name in ("de", "es")}

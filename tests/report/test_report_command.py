@@ -30,9 +30,21 @@ def runs(tmp_path):
 
 
 def test_options_reach_the_analysis(runs, written):
-    text = run_report(runs[0], "--measure", "accuracy", "--margin", "accuracy=0.005", "--include-chance", "--seed", 3)
+    text = run_report(
+        runs[0],
+        "--measure",
+        "accuracy",
+        "--margin",
+        "accuracy=0.005",
+        "--include-chance",
+        "--seed",
+        3,
+        "--by",
+        "script",
+    )
     ((numbers, out),) = written
     assert out == runs[0] and (numbers["measure"], numbers["settings"]["seed"]) == ("accuracy", 3)
+    assert set(numbers["tables"]["by_column"]["value"]) == {"Latin"}
     assert "within ±0.5 points" in flowing(text) and "compared with the others all the same" in flowing(text)
     accuracy = numbers["tables"]["effects"].query("measure == 'accuracy'")
     assert [effect["estimate"] for effect in numbers["effects"]] == list(accuracy["estimate"])

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 from report_tools import NOT_A_NUMBER, flowing, log_console, short_report, table_rows
 
@@ -69,15 +70,46 @@ def test_three_items():
     report = rendered(examples(items=3, grids=("single", "all-but-one")))
     assert "Too few items for a verdict in de, en and es" in report.text
     assert {effect["verdict"] for effect in report.numbers["effects"]} == {"undecided"}
-    assert "too little data for an interval" in report.text and report.numbers["agreement"] is None
+    assert "too little data for an interval" in rendered(examples(items=3), include_chance=True).text
+    assert report.numbers["agreement"] is None
     assert [row[0] for row in table_rows(report.terminal, "The best single head per layer")[:2]] == ["L0", "L1"]
     assert "so optimistic" in report.text
 
 
-def test_a_held_out_half_too_small_for_an_answer_says_so(tmp_path):
-    write_run(Simulation(("en",), 24, 2, 4, ("all-but-one",)), tmp_path)
-    text = flowing(short_report(load_run(tmp_path)))
-    assert "the answer is undecided in 2" in text and "an answer needs 6 clusters of items in the held-out half" in text
+def test_a_model_at_chance_everywhere_is_reported_as_that_and_no_head_is_claimed():
+    rows = examples(items=90, grids=("single", "all-but-one", "layer"), accuracy=dict.fromkeys(["de", "en", "es"], 0.3))
+    rows.loc[rows["condition"] == "L1H2", "logprob"] -= 1
+    report = rendered(rows.filter(regex="^(?!logprob_)"))
+    findings = report.numbers["findings"]
+    assert "above chance" in report.numbers["warnings"][0] and "above chance in de, en and es" in findings[0]
+    assert not re.search(r"L\d", " ".join(findings))
+    assert {effect["verdict"] for effect in report.numbers["effects"]} == {"undecided"}
+    assert all("no head is claimed" in table for table in report.tables.values())
+
+
+def test_an_extended_run_says_what_each_grid_rests_on():
+    rows = examples(items=90, grids=("single", "layer"))
+    layer = rows["condition"].isin(["L0", "L1"])
+    report = rendered(rows[~layer | ((rows["item"] < 30) & (rows["language"] != "de"))])
+    assert "10 conditions besides the baseline: 8 on 90 items each and 2 on 30 items each in en and es" in report.text
+    assert "2 on 30 items each in en and es" in report.numbers["methods"] and "equal terms" not in report.text
+
+
+def test_a_grid_with_too_few_items_to_calibrate():
+    rows = examples(items=90, grids=("single", "all-but-one"))
+    report = rendered(rows[~rows["condition"].str.contains("only") | (rows["item"] < 9)], measure="calibrated")
+    assert {row["grid"] for row in report.numbers["tables"]["causes"]} == {"single"}
+
+
+def test_a_split_by_a_column_reaches_every_medium():
+    rows = examples(items=150).filter(regex="^(?!logprob_)")
+    rows["Genre"] = np.where(rows["item"] % 2, "<b>fiction", "travel")
+    rows.loc[(rows["condition"] == "L1H1") & (rows["Genre"] == "travel"), "logprob"] -= 0.3
+    report = rendered(rows, by="genre")
+    assert re.search(r"differs by genre for 1 head \(L1H1\)\. Under L1H1 it is -0\.\d+ \(.*?\) for travel", report.text)
+    assert "travel" in report.tables["by-column"] and "&lt;b&gt;fiction" in report.page
+    assert "The cause of an effect is unknown: calibration needs every label's" in report.text
+    assert "differs by genre" in rendered([rows, rows], by="genre").text
 
 
 def test_an_unfinished_run(tmp_path):
@@ -132,6 +164,7 @@ def test_a_constant_prediction():
     rows = examples().drop(columns="score").assign(prediction="neutral")
     report = rendered(rows, measure="accuracy")
     assert "not clearly above chance in de, en and es" in report.text
+    report = rendered(rows, measure="accuracy", include_chance=True)
     assert "no ablation of the single grid lowered accuracy" in report.text and "top-heads" not in report.tables
 
 
@@ -175,6 +208,7 @@ def test_a_pruned_encoder_decoder_with_a_language_that_lacks_a_head():
     report = rendered(rows)
     encoder, decoder = table_rows(report.terminal, "with one head ablated: all languages pooled")[:2]
     assert (encoder[0], encoder[2], decoder[0]) == ("enc:L0", "-", "dec:L0")
+    assert "do not compare on equal terms" in report.text and "1 on 60 items each in en and es" in report.text
     assert report.numbers["agreement"]["same_items"] is None and "same items ρ is" not in report.text
 
 

@@ -46,7 +46,7 @@ def compiled(tables, folder):
     return pdf_text(folder / "paper.pdf")
 
 
-def test_the_fixed_keys(exact_report, analysis, exact_run):
+def test_the_fixed_keys(exact_report, analysis, summary):
     numbers = exact_report.numbers
     assert (numbers["format"], numbers["measure"], numbers["grid"], numbers["approximate"]) == (
         1,
@@ -66,7 +66,7 @@ def test_the_fixed_keys(exact_report, analysis, exact_run):
     assert any(part["table"] == "families" and part["grouping"] == "family" for part in numbers["absent"])
 
     effects = pd.DataFrame(numbers["effects"]).set_index(["language", "condition"])
-    summary = exact_run.summary().query("condition != 'baseline'").set_index(["language", "condition"])
+    summary = summary.query("condition != 'baseline'")
     assert len(effects) == len(summary)
     np.testing.assert_allclose(effects.loc[summary.index, "estimate"], summary["delta_logprob"], atol=1e-7)
     expected = analysis.effects.query("measure == 'logprob'")
@@ -108,7 +108,7 @@ def test_every_figure_and_table_comes_in_both_formats(name, request):
 
 def test_the_figures_that_a_paper_needs_are_there(exact_report):
     names = ["baselines", "effects-single-logprob", "effects-single-accuracy", "effects-all-but-one-macro_f1"]
-    names += ["agreement-single-disjoint", "variance", "best-heads-accuracy", "kinds-single"]
+    names += ["agreement-single-disjoint", "variance", "best-heads-accuracy", "kinds-single", "causes"]
     assert {f"figures/{name}.pdf" for name in names} <= set(exact_report.numbers["files"])
 
 

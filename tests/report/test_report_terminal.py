@@ -11,11 +11,13 @@ from report_tools import MARKUP, MODEL, NOT_A_NUMBER, PERCENT, SCRIPT, flowing, 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
+from sklearn.metrics import f1_score
 
 from ablation_hooks import analyze, load_run
 from ablation_hooks.analysis.simulate import Simulation
 from ablation_hooks.cli.report import print_short
 from ablation_hooks.report.render.terminal import print_document
+from ablation_hooks.report.sweep import effect_maps
 from ablation_hooks.report.sweep.contents import short_document
 from benchmarks.full_report import write_run
 
@@ -23,12 +25,6 @@ from benchmarks.full_report import write_run
 @pytest.fixture(scope="module")
 def short(exact_run):
     return short_report(exact_run)
-
-
-@pytest.fixture(scope="module")
-def summary(exact_run):
-    """Computed apart from the analysis."""
-    return exact_run.summary().set_index(["language", "condition"])
 
 
 def number(cell):
@@ -48,7 +44,7 @@ def test_baselines_are_the_summarys(short, summary):
 def test_heat_map_has_layers_down_and_heads_across(short, summary, exact_run):
     assert "In units of 0.001." in short
     effects = analyze(exact_run).effects.query("measure == 'logprob' and language == 'all'").set_index("condition")
-    rows = table_rows(short, "with one head ablated: all languages pooled")[:3]
+    rows = table_rows(short, "with one head ablated: all languages but th")[:3]
     assert [len(row) for row in rows] == [5, 5, 5]
     for layer, *cells in rows:
         for head, cell in enumerate(cells):
@@ -59,17 +55,47 @@ def test_heat_map_has_layers_down_and_heads_across(short, summary, exact_run):
             assert marked == effects.loc[f"{layer}H{head}", "verdict"]
 
 
-def test_top_heads_are_the_planted_ones_with_their_effect_in_each_language(short, summary):
+def test_top_heads_are_the_planted_ones_with_their_effect_in_each_language(short, summary, exact_run):
     top = table_rows(short, "The most important heads")
     assert [top[0][0], top[1][0]] == ["L1H2", "L2H0"]
     expected = summary.loc["all", "L1H2"]
     assert float(top[0][1]) == pytest.approx(expected["delta_logprob"], abs=5.1e-5)
     assert number(top[0][-2]) == pytest.approx(100 * expected["delta_accuracy"], abs=0.0051)
-    assert number(top[0][-1]) == pytest.approx(100 * expected["delta_macro_f1"], abs=0.0051)
+    rows = exact_run.examples().query("language != 'th' and condition in ('baseline', 'L1H2')").groupby("condition")
+    f1 = rows.apply(lambda own: f1_score(own["label"], own["prediction"], average="macro"))
+    assert number(top[0][-1]) == pytest.approx(100 * (f1["L1H2"] - f1["baseline"]), abs=0.0051)
     for language, first, second, *_ in table_rows(short, "in each language")[:8]:
-        expected = summary.loc[language].loc[["L1H2", "L2H0"], "delta_logprob"]
+        expected = summary.loc[language.strip("()")].loc[["L1H2", "L2H0"], "delta_logprob"]
         assert [number(first), number(second)] == pytest.approx(list(expected), abs=5.1e-4)
     assert "Ablating hurts for L1H2" in flowing(short) and "Ablating helps for L0H3" in flowing(short)
+
+
+def test_the_short_form_says_why_the_heads_matter(short, exact_run):
+    expected = analyze(exact_run).causes.set_index(["language", "condition"]).loc["all", "L1H2"]
+    assert "needed, for the information that they carry (L1H2" in flowing(short) and "L1H2: information" in short
+    head, *cells = table_rows(short, "The parts of the largest effects")[0]
+    parts = [
+        expected[part + end] for part in ("information", "label_bias", "confidence") for end in ("", "_low", "_high")
+    ]
+    assert head == "L1H2" and [float(cell.strip("[],")) for cell in cells] == pytest.approx(parts, abs=5.1e-4)
+
+
+def test_dispensable_heads_with_a_significant_effect_are_counted():
+    planted = {("L0H0", "all"): -0.007, ("L0H1", "all"): -0.08}
+    rows = Simulation(("en",), 300, 1, 2, ("single",), universal=0, planted=planted, noise=0.01).examples()
+    findings = " ".join(short_document(analyze(rows.filter(regex="^(?!logprob_)"))).findings)
+    assert "1 is dispensable, by gold log-probability (within ±0.02, though 1 of them has q < 0.05)" in findings
+
+
+def test_a_language_at_chance_sets_no_colour_scale():
+    rows = (
+        Simulation(("en", "th"), 90, 2, 4, ("single",), accuracy={"th": 0.3}).examples().filter(regex="^(?!logprob_)")
+    )
+    rows.loc[(rows["language"] == "th") & (rows["condition"] != "baseline"), "logprob"] -= 5
+    for include_chance in (False, True):
+        sheets = {block.name: block for block in effect_maps.figures(analyze(rows, include_chance=include_chance))}
+        english, thai, _ = sheets["effects-single-logprob"].panels
+        assert (english.scale.limit > 1, bool(thai.faded)) == (include_chance, not include_chance)
 
 
 def test_best_head_on_the_same_items_is_the_summarys(short, summary):
@@ -116,9 +142,17 @@ def test_the_full_report_opens_with_findings_that_carry_their_uncertainty(exact_
     assert f"ρ of {agreement['disjoint_items']:.2f} (95% CI {agreement['disjoint_low']:.2f} to" in findings
     assert f"noise ceiling of {agreement['ceiling']:.2f} (95% CI" in findings
     assert "not clearly above chance in th" in findings
-    pooled = [row for row in numbers["effects"] if (row["language"], row["grid"]) == ("all", "single")]
-    small = sum(row["verdict"] == "dispensable" and row["q"] < 0.05 for row in pooled)
-    assert small and f"(within ±0.02, though {small} of them" in findings
+    idle = {
+        row["condition"]
+        for row in numbers["tables"]["heads"]
+        if (row["role"], row["grid"]) == ("dispensable", "single")
+    }
+    assert idle == {
+        row["condition"]
+        for row in numbers["tables"]["kinds"]
+        if (row["kind"], row["grid"]) == ("dispensable", "single")
+    }
+    assert re.findall(r"(\d+) (?:\w+ )?dispensable", findings) == [str(len(idle))]
     assert re.search(r"group-specific \(L2H0 in Romance", findings)
 
 

@@ -13,7 +13,7 @@ from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medi
 from ablation_hooks.report.rows import records, where
 from ablation_hooks.report.sweep.measures import NOUN, headline_grid, measure_of
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, one_grid_in_terminal, without
-from ablation_hooks.report.wording import CORRELATION, Unit, known, listed
+from ablation_hooks.report.wording import CORRELATION, Unit, counted, known, listed
 
 _HUNDREDTHS = Unit(0, 100)
 _STRONG = 0.6  # A weaker correlation never gets the darkest colour.
@@ -69,22 +69,34 @@ def findings(analysis: Analysis) -> list[str]:
     sentence = f"{compared}, by {measure_of(analysis, grid=grid).change}, with a mean {in_words(row)}"
     if known(row["same_items"]):
         sentence += f" On all of the same items ρ is {CORRELATION(row['same_items'])}, which counts shared noise too."
-    return [sentence]
+    if not (other := analysis.counterpart):
+        return [sentence]
+    change = measure_of(other, grid=grid).change
+    return [sentence] + [
+        f"By {change}, {counted(own['languages'], 'language')} have a mean {in_words(own)}"
+        for own in records(other.agreement, grid=grid)
+    ]
 
 
 def section(analysis: Analysis) -> Section:
     blocks = absences(analysis, "agreement", "agreement")
     if len(analysis.agreement):
-        measure, grid = measure_of(analysis), headline_grid(analysis)
-        note = f"Mean Spearman ρ over pairs of languages, on the {measure.change}."
-        note += f"{without(analysis, 'agreement')} {READING}"
-        rows = analysis.agreement.assign(measure=measure.name)
-        shown = [columns.text("Grid", "grid"), *AGREEMENT_COLUMNS]
-        blocks.append(Table("agreement", "Agreement beside its noise ceiling", note, rows, shown))
+        grid = headline_grid(analysis)
+        blocks.append(_table(analysis, "agreement", "Agreement beside its noise ceiling", f" {READING}"))
+        if (other := analysis.counterpart) and len(other.agreement):
+            table = _table(other, "agreement-by-measure", f"Agreement by {measure_of(other).noun}")
+            blocks.append(replace(table, data=analysis.agreement_by_measure))
         if len(analysis.pairs):
             blocks += [_explorer(analysis), *_terminal_matrix(analysis, grid), _pair_table(analysis)]
         blocks += one_grid_in_terminal(_statistic_table(analysis), grid)
     return Section("agreement", "Do languages agree?", [*blocks, *_left_out(analysis)])
+
+
+def _table(analysis: Analysis, name: str, title: str, reading: str = "") -> Table:
+    measure = measure_of(analysis)
+    note = f"Mean Spearman ρ over pairs of languages, on the {measure.change}.{without(analysis, 'agreement')}{reading}"
+    rows = analysis.agreement.assign(measure=measure.name)
+    return Table(name, title, note, rows, [columns.text("Grid", "grid"), *AGREEMENT_COLUMNS])
 
 
 def _statistic_name(row: Row) -> str:

@@ -9,7 +9,7 @@ from ablation_hooks.report.charts import Axis, Dots, Series, series_of
 from ablation_hooks.report.document import Column, Figure, Section, Table
 from ablation_hooks.report.rows import records
 from ablation_hooks.report.sweep.heading import is_translation
-from ablation_hooks.report.sweep.measures import measure_of, overall, shown_languages
+from ablation_hooks.report.sweep.measures import claims_nothing, measure_of, overall, shown_languages
 from ablation_hooks.report.wording import COUNT, PERCENT, known, listed
 
 
@@ -39,16 +39,28 @@ def findings(analysis: Analysis) -> list[str]:
     sentences = [f"{sentence}."]
     if new := unseen(analysis):
         sentences.append(f"The model never saw {listed(new)} in fine-tuning: results there are zero-shot.")
+    if claims_nothing(analysis):
+        return [all_at_chance(analysis), *sentences]
     if weak := at_chance(analysis):
-        fate = "They are" if len(weak) > 1 else "It is"
-        if len(rows) == 1:
-            fate = "Its effects may say little about the task."
-        elif analysis.settings.include_chance:
-            fate += " compared with the others all the same, as asked."
+        one = len(weak) == 1
+        if analysis.settings.include_chance:
+            fate = (
+                f"{'It is' if one else 'They are'} judged, pooled and compared with the others all the same, as asked."
+            )
         else:
-            fate += " left out of comparisons between languages, but not of the pooled effects."
-        sentences.append(f"Accuracy is not clearly above chance in {listed(weak)}. {fate}")
+            fate = (
+                f"{'Its' if one else 'Their'} effects are shown, but get no verdict, and are not pooled or compared "
+                "with others; --include-chance changes that."
+            )
+        sentences.append(f"Accuracy is not clearly above chance in {listed(weak, 20)}. {fate}")
     return sentences
+
+
+def all_at_chance(analysis: Analysis) -> str:
+    return (
+        f"Accuracy is not clearly above chance in {listed(analysis.languages, 20)}, so no head is claimed to matter or "
+        "to be dispensable. Use more items or a better model, or --include-chance."
+    )
 
 
 def section(analysis: Analysis) -> Section:
@@ -71,6 +83,7 @@ def section(analysis: Analysis) -> Section:
     if rows["at_chance"].any():
         shown.append(Column("", lambda row: "may be at chance" if row["at_chance"] else "", numeric=False))
         note += " May be at chance: the interval reaches the accuracy of the same predictions dealt at random."
+        note += " Here `all` holds every language." * (len(analysis.languages) > 1)
     whole = analysis.baselines
     if new := unseen(analysis):
         shown[0] = Column("Language", lambda row: row["language"] + "*" * (row["language"] in new), numeric=False)

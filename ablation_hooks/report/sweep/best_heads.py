@@ -5,32 +5,45 @@ from dataclasses import replace
 import pandas as pd
 
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.analysis.settings import FEWEST_CLUSTERS
+from ablation_hooks.analysis.settings import SPLITS
 from ablation_hooks.hooks.conditions import condition_order
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
-from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Row, Section, Table
-from ablation_hooks.report.rows import records, where
+from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Section, Table
+from ablation_hooks.report.rows import where
 from ablation_hooks.report.sweep import effects
-from ablation_hooks.report.sweep.measures import Measure, in_language, measure_of, overall, scope, shown_languages
+from ablation_hooks.report.sweep.measures import Measure, measure_of, overall, rests_on, scope, shown_languages
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences
-from ablation_hooks.report.wording import MISSING, counted, known, listed
+from ablation_hooks.report.wording import COUNT, MISSING, counted, known, listed
 
 _GRID = "all-but-one"
+_SHORT = {"no head": "none", "one head": "one", "at most one head": "one at most", "more than one": "several"}
+_ANSWERS = {
+    "no head": "can lose every head",
+    "one head": "can lose all but one",
+    "at most one head": "can lose all but one, and perhaps that too",
+    "more than one": "cannot do with one",
+}
 
 
 def findings(analysis: Analysis) -> list[str]:
-    if analysis.best_heads.empty:
-        return []
-    measure = _measures(analysis)[0]
-    rows = records(_rows(analysis, measure, overall(analysis)))
-    layers = {answer: [row["layer"] for row in rows if _enough(row) == answer] for answer in ("yes", "no", "undecided")}
-    failing = f" ({listed(layers['no'], 6)})" if layers["no"] else ""
-    return [
-        f"{scope(analysis)}, one head is shown to be enough in {len(layers['yes'])} of {counted(len(rows), 'layer')} "
-        f"(its {measure.change} is {measure.within_margin}, or a gain, on held-out items), not enough in "
-        f"{len(layers['no'])}{failing}, and the answer is undecided in {len(layers['undecided'])}."
-    ]
+    sentences: list[str] = []
+    for measure in _measures(analysis):
+        rows = _rows(analysis, measure, overall(analysis))
+        if (sentences and measure.name == "accuracy") or set(", ".join(rows["languages"]).split(", ")) <= set(
+            analysis.excluded
+        ):
+            continue
+        answers = [
+            f"{len(own)} {words} ({listed(own['layer'], 6)})"
+            for answer, words in _ANSWERS.items()
+            if len(own := where(rows, enough=answer))
+        ]
+        undecided = len(where(rows, enough="undecided"))
+        answers += [f"the answer is undecided in {undecided}"] * bool(undecided)
+        lead = "By" if sentences else f"Is one head enough? {scope(analysis, rows)}, by"
+        sentences.append(f"{lead} the {measure.change}, of {counted(len(rows), 'layer')}: {'; '.join(answers)}.")
+    return [" ".join(sentences)] if sentences else []
 
 
 def section(analysis: Analysis, *, short: bool = False) -> Section:
@@ -38,7 +51,7 @@ def section(analysis: Analysis, *, short: bool = False) -> Section:
         other = "To learn whether one head alone is enough for its layer, run again with --grid all-but-one."
         return Section("best-heads", effects.LEADERS, [*effects.layer_leaders(analysis), Paragraph(other)])
     blocks = absences(analysis, "best_heads", "held-out best head per layer")
-    if len(analysis.best_heads):
+    if _measures(analysis):
         chosen, *others = _measures(analysis)
         blocks += [] if short else [_explorer(analysis)]
         blocks.append(_table(analysis, chosen))
@@ -50,7 +63,8 @@ def section(analysis: Analysis, *, short: bool = False) -> Section:
 
 def _measures(analysis: Analysis) -> list[Measure]:
     """The chosen measure first, if heads are picked by it."""
-    names = [name for name in ("accuracy", "logprob") if name in analysis.measures]
+    scored = set(where(analysis.best_heads, language=overall(analysis))["measure"])
+    names = [name for name in ("logprob", "calibrated", "accuracy") if name in scored]
     names.sort(key=lambda name: name != analysis.settings.measure)
     return [measure_of(analysis, name, _GRID) for name in names]
 
@@ -58,12 +72,6 @@ def _measures(analysis: Analysis) -> list[Measure]:
 def _rows(analysis: Analysis, measure: Measure, language: str) -> pd.DataFrame:
     rows = where(analysis.best_heads, measure=measure.name, language=language)
     return rows.iloc[sorted(range(len(rows)), key=lambda index: condition_order(rows["layer"].iloc[index]))]
-
-
-def _enough(row: Row) -> str:
-    if row["verdict"] == "matters":
-        return "no" if row["held_out"] < 0 else "yes"
-    return "yes" if row["verdict"] == "dispensable" else "undecided"
 
 
 def _head(number: float) -> str:
@@ -76,19 +84,24 @@ def _table(analysis: Analysis, measure: Measure) -> Table:
         columns.text("Layer", "layer"),
         Column("Best\nhead", lambda row: _head(row["head"]), numeric=False),
         columns.estimate("On held-out items\n[95% CI]", "held_out", unit),
-        Column("Enough?", _enough, numeric=False),
+        columns.text("Heads that\nare enough", "enough", _SHORT),
         Column("Best on\nsame items", lambda row: f"{_head(row['same_items_head'])} {unit(row['same_items'])}"),
     ]
     if rows["no_heads"].notna().any():
         shown.append(columns.number("With no\nhead", "no_heads", unit))
+    if rows["languages"].nunique() > 1:
+        shown.append(columns.text("Languages", "languages"))
     note = (
-        f"{measure.title} when the layer keeps one head, {in_language(overall(analysis))}. The head is chosen on one "
-        f"half of the items and scored on the other; it is enough if the change is surely {measure.within_margin}, or "
-        "a gain. Choosing and scoring on the same items is optimistic."
+        f"{measure.title} when the layer keeps one head, {rests_on(analysis, rows)}. The head is chosen on one half of "
+        f"the items and scored on the other, over {SPLITS} splits; the one chosen most often is named. Enough: the "
+        f"change is surely {measure.within_margin}, or a gain. Choosing and scoring on the same items is optimistic."
     )
-    (whole,) = records(analysis.baselines, language=overall(analysis))
-    if whole["clusters"] < 2 * FEWEST_CLUSTERS:
-        note += f" Whatever the interval, an answer needs {FEWEST_CLUSTERS} clusters of items in the held-out half."
+    if rows["no_heads"].isna().any():
+        note += " To learn whether no head would do as well, run --grid layer on the same languages and items."
+    if rows["n"].nunique() > 1:
+        shown.append(columns.number("n", "n", COUNT))
+    else:
+        note += f" n = {COUNT(rows['n'].iloc[0])}."
     data = where(analysis.best_heads, measure=measure.name)
     return Table(
         f"best-heads-{measure.name}", f"The best single head per layer, by {measure.noun}", note, rows, shown, data
@@ -97,7 +110,11 @@ def _table(analysis: Analysis, measure: Measure) -> Table:
 
 def _same_items_table(analysis: Analysis) -> Block:
     """With too few items to split, the best of each layer's effects is still worth seeing."""
-    measure = _measures(analysis)[0]
+    measure = measure_of(
+        analysis,
+        "accuracy" if analysis.settings.measure == "accuracy" or "logprob" not in analysis.measures else "logprob",
+        _GRID,
+    )
     rows = where(analysis.effects, measure=measure.name, grid=_GRID, language=overall(analysis))
     rows = rows.sort_values("estimate", ascending=False, kind="stable").drop_duplicates("layer").sort_index()
     shown = [
@@ -126,7 +143,8 @@ def _explorer(analysis: Analysis) -> Explorer:
             ]
             if rows["no_heads"].notna().any():
                 series.append(series_of("No head", rows, "layer", "no_heads", measure.unit, "no_heads_"))
-            chart = Dots(in_language(language), Axis("Layer", list(rows["layer"])), measure.title, series)
+            name = rests_on(analysis, rows) if language == overall(analysis) else language
+            chart = Dots(name, Axis("Layer", list(rows["layer"])), measure.title, series)
             views[language, measure.noun] = Figure(
                 f"best-heads-{measure.name}",
                 "A layer with only its best head, and with none",

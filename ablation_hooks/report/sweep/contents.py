@@ -10,6 +10,7 @@ from ablation_hooks.report.sweep import (
     agreement,
     baselines,
     best_heads,
+    causes,
     effects,
     families,
     heading,
@@ -17,8 +18,10 @@ from ablation_hooks.report.sweep import (
     methods,
     mixed_effects,
     provenance,
+    subsets,
     transfer,
 )
+from ablation_hooks.report.sweep.measures import claims_nothing, headline_grid
 from ablation_hooks.report.wording import listed
 
 
@@ -28,8 +31,17 @@ def short_document(analysis: Analysis) -> Document:
         heading.title(analysis),
         heading.subtitle(analysis),
         heading.warnings(analysis),
-        [sentence for part in (baselines, effects, best_heads, agreement) for sentence in part.findings(analysis)],
-        [baselines.section(analysis), effects.section(analysis, short=True), best_heads.section(analysis, short=True)],
+        [
+            sentence
+            for part in (baselines, effects, subsets, best_heads, agreement)
+            for sentence in part.findings(analysis)
+        ],
+        [
+            baselines.section(analysis),
+            effects.section(analysis, short=True),
+            causes.section(analysis, short=True),
+            best_heads.section(analysis, short=True),
+        ],
         heading.stamps(analysis),
     )
 
@@ -37,7 +49,7 @@ def short_document(analysis: Analysis) -> Document:
 def full_document(result: Analysis | Comparison) -> Document:
     if isinstance(result, Comparison):
         return _comparison_document(result)
-    parts = (baselines, effects, best_heads, agreement, families, mixed_effects, kinds)
+    parts = (baselines, effects, subsets, best_heads, agreement, families, mixed_effects, kinds)
     # The baseline's findings name the languages at chance.
     named = [] if result.settings.include_chance else baselines.at_chance(result)
     return replace(
@@ -47,11 +59,17 @@ def full_document(result: Analysis | Comparison) -> Document:
             *agreement.left_out_in_words(result, besides=named),
         ],
         sections=[
-            *(part.section(result) for part in parts),
+            *(part.section(result) for part in (*parts[:2], causes, *parts[2:])),
             methods.section(methods.paragraph(result)),
             provenance.section({result.name: result}, result.settings),
         ],
     )
+
+
+def _of_heads(run: Analysis) -> list[str]:
+    if not run.grids or claims_nothing(run):
+        return []
+    return [causes.summary(run, headline_grid(run)), *subsets.column_findings(run)]
 
 
 def _comparison_document(comparison: Comparison) -> Document:
@@ -68,9 +86,10 @@ def _comparison_document(comparison: Comparison) -> Document:
         f"Head ablation: {listed(comparison.runs)}",
         f"Side by side: {listed(described)}. For a run's own statistics, report it alone.",
         [*of_runs(heading.warnings), *comparison.notes],
-        transfer.findings(comparison),
+        [*transfer.findings(comparison), *of_runs(_of_heads)],
         [
             *transfer.sections(comparison),
+            *subsets.of_runs(comparison),
             methods.section(methods.comparison_paragraph(comparison)),
             provenance.section(comparison.runs, comparison.settings),
         ],

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.analysis.settings import ALPHA
+from ablation_hooks.analysis.settings import ALPHA, OVERALL
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import CROWDED, Axis, Heatmap, Scale, heatmap_of, scale_for
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Row, Table
@@ -18,6 +18,7 @@ from ablation_hooks.report.sweep.measures import ABLATED, Measure, in_language, 
 from ablation_hooks.report.wording import MISSING, Unit
 
 HEAD_GRIDS = ("single", "all-but-one")
+_PALE = " Pale: at chance, so without verdicts, not pooled, and not setting the scale."
 
 
 def head_axes(rows: pd.DataFrame) -> tuple[Axis, Axis]:
@@ -44,7 +45,7 @@ def terminal_map(analysis: Analysis, grid: str) -> Table:
         shown, note = _character_map(cells, heads.labels, measure)
     return Table(
         f"map-{grid}",
-        f"{measure.title} with {ABLATED[grid]}: {in_language(language)}",
+        f"{measure.title} with {ABLATED[grid]}: {measures.rests_on(analysis, rows)}",
         note,
         pd.DataFrame({"layer": layers.labels}),
         [columns.text("", "layer"), *shown],
@@ -76,7 +77,7 @@ def _character_map(
     else:
         note = (
             f"One character a head. 1 to 9: it matters (q < {ALPHA}) and ablating hurts, {ninths}; + it matters and "
-            f"ablating helps; ? undecided; . dispensable ({measure.within_margin})."
+            f"ablating helps; ? undecided; . {measure.within_margin}."
         )
     return [column(heads[start : start + 8]) for start in range(0, len(heads), 8)], note
 
@@ -98,27 +99,40 @@ def effect_column(
 
 
 def effect_scale(measure: Measure, rows: pd.DataFrame) -> Scale:
+    """Languages at chance do not set it, unless there are no others."""
+    rows = rows if rows["at_chance"].all() else rows[~rows["at_chance"]]
     return scale_for(measure.title, rows["estimate"].to_numpy(float), measure.unit.factor, signed=measure.signed)
 
 
 def key_of(measure: Measure, rows: pd.DataFrame) -> str:
-    return measure.key(temperature=bool(rows["temperature_only"].any()))
+    return measure.key(undone=bool(measures.is_undone(rows).any()))
 
 
 def language_maps(rows: pd.DataFrame, languages: list[str], measure: Measure, scale: Scale) -> dict[str, Heatmap]:
     """`rows` are of one grid and measure. The last language is the pooled one, which has every condition."""
     axes = head_axes(where(rows, language=languages[-1]))
-    return {
-        language: _map(in_language(language), axes, where(rows, language=language), head_place, measure, scale)
-        for language in languages
-    }
+    weak, maps = _set_aside(rows), {}
+    for language in languages:
+        own = where(rows, language=language)
+        chart = _map(in_language(language, rows if language == OVERALL else own), axes, own, head_place, measure, scale)
+        maps[language] = replace(chart, faded=axes[0].labels if language in weak else ())
+    return maps
+
+
+def _set_aside(rows: pd.DataFrame) -> set[str]:
+    """The languages at chance, where there are others."""
+    return set() if rows["at_chance"].all() else set(rows.loc[rows["at_chance"], "language"])
 
 
 def sheet_key(maps: dict[str, Heatmap], grid: str, marks: str) -> str:
     gaps = any(np.isnan(chart.values).any() for chart in maps.values())
     scale = next(iter(maps.values())).scale
     red = " Red: the model does worse." * (isinstance(scale, Scale) and scale.signed)
-    return f"Each cell: {ABLATED[grid]}.{red} {marks}" + " Grey: no result." * gaps
+    return (
+        f"Each cell: {ABLATED[grid]}.{red} {marks}"
+        + " Grey: no result." * gaps
+        + _PALE * any(chart.faded for chart in maps.values())
+    )
 
 
 def sheet(figure: Figure, maps: dict[str, Heatmap], marks: str) -> Figure:
@@ -142,6 +156,8 @@ def figures(analysis: Analysis) -> list[Block]:
     for grid in analysis.grids:
         for name in dict.fromkeys([analysis.settings.measure, *analysis.measures]):
             measure, rows = measure_of(analysis, name, grid), where(analysis.effects, measure=name, grid=grid)
+            if where(rows, language=whole).empty:  # too few items to calibrate
+                continue
             scale, key = effect_scale(measure, rows), key_of(measure, rows)
             title, file = f"{measure.title} with {ABLATED[grid]}", f"effects-{grid}-{name}"
             caption = f"One colour scale for all languages.{scale.caveat}"
@@ -149,7 +165,8 @@ def figures(analysis: Analysis) -> list[Block]:
                 axes = Axis("Language", languages), Axis("Layer", list(where(rows, language=whole)["layer"]))
                 rows = rows[rows["language"].isin(languages)]
                 chart = _map(ABLATED[grid], axes, rows, lambda row: (row["language"], row["layer"]), measure, scale)
-                layer_views[(measure.noun,)] = Figure(file, title, caption, [chart], key)
+                chart = replace(chart, faded=_set_aside(rows))
+                layer_views[(measure.noun,)] = Figure(file, title, caption, [chart], key + _PALE * bool(chart.faded))
                 continue
             maps = language_maps(rows, languages, measure, scale)
             marks, key = key, sheet_key(maps, grid, key)

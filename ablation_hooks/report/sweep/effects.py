@@ -9,8 +9,17 @@ from ablation_hooks.analysis.settings import ALPHA, OVERALL
 from ablation_hooks.report import columns
 from ablation_hooks.report.document import Block, Column, Medium, Paragraph, Row, Section, Table
 from ablation_hooks.report.rows import records, where
-from ablation_hooks.report.sweep import effect_maps, measures
-from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, headline_grid, in_language, measure_of, overall
+from ablation_hooks.report.sweep import causes, effect_maps, measures
+from ablation_hooks.report.sweep.measures import (
+    ABLATED,
+    CAUSES,
+    NOUN,
+    Measure,
+    headline_grid,
+    measure_of,
+    overall,
+    rests_on,
+)
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences
 from ablation_hooks.report.wording import COUNT, MISSING, counted, equation, known, listed
 
@@ -19,21 +28,25 @@ LEADERS = "The most important head of each layer"
 _TOP = 8
 _CUSTOM_IN_WORDS = 3
 _SELECTED = "Chosen as the largest on these same items, so their size is likely overstated."
-_VERDICTS = {"matters": "Matter", "dispensable": "Dispensable", "undecided": "Undecided"}
-_CONFIDENCE = "† Over half of the effect goes once each condition's temperature is fitted."
+_VERDICTS = {"matters": "Matter", "dispensable": "Within\nmargin", "undecided": "Undecided"}
+_AT_CHANCE = "The model is at chance, so these are only the largest numbers, and no finding."
 
 
 def findings(analysis: Analysis) -> list[str]:
     if analysis.effects.empty:
         return [analysis.why_absent("effects") or ""]
+    if measures.claims_nothing(analysis):
+        return []
     sentences = _grid_findings(analysis) if analysis.grids else []
     measure, custom = measure_of(analysis, grid="custom"), _pooled(analysis, "custom")
     if len(custom) <= _CUSTOM_IN_WORDS:
         sentences += [
-            f"Under {row['condition']}, the {measure.change} is {_judged(row, measure)}." for row in records(custom)
+            f"Under {row['condition']}, the {measure.change} is {_judged(row, measure)}."
+            + f" It rests on {row['languages']}." * (row["languages"] != ", ".join(analysis.languages))
+            for row in records(custom)
         ]
     elif measure.margin is not None:
-        sentences.append(f"By the {measure.change}, {_counts(custom, measure, 'custom')}")
+        sentences += [causes.summary(analysis, "custom"), f"By the {measure.change}, {_counts(custom, 'custom')}"]
     return sentences
 
 
@@ -78,7 +91,7 @@ def layer_leaders(analysis: Analysis) -> list[Block]:
 
 
 def _pooled(analysis: Analysis, grid: str, measure: str | None = None) -> pd.DataFrame:
-    return where(analysis.effects, measure=measure or analysis.settings.measure, grid=grid, language=overall(analysis))
+    return measures.pooled(analysis, analysis.effects, measure=measure or analysis.settings.measure, grid=grid)
 
 
 def _ranked(rows: pd.DataFrame, measure: Measure) -> pd.DataFrame:
@@ -89,18 +102,21 @@ def _ranked(rows: pd.DataFrame, measure: Measure) -> pd.DataFrame:
 
 def _judged(row: Row, measure: Measure) -> str:
     q = f", {equation('q', row['q'])}" if known(row["q"]) else ""
-    verdict = "it matters" if row["verdict"] == "matters" else row["verdict"]
+    verdict = {"matters": "it matters", "dispensable": measure.within_margin}.get(row["verdict"], row["verdict"])
+    verdict += f", and its cause is {CAUSES[row['cause']]}" if row["cause"] else ""
     return measure.in_words(row) + q + (f": {verdict}" if verdict else "")
 
 
 def _grid_findings(analysis: Analysis) -> list[str]:
     grid = headline_grid(analysis)
     measure, rows = measure_of(analysis, grid=grid), _pooled(analysis, grid)
-    place = measures.scope(analysis)
-    sentences = []
-    for name in dict.fromkeys([measure.name, "accuracy"]):
-        if (judged := measure_of(analysis, name, grid)).margin is not None:
-            sentences.append(f"{place}, by the {judged.change}, {_counts(_pooled(analysis, grid, name), judged, grid)}")
+    if rows["at_chance"].all():
+        return [f"The {grid} grid was run only in languages at chance, so no head is claimed."]
+    sentences = [causes.summary(analysis, grid)]
+    for name in dict.fromkeys([measure.name, "logprob", "accuracy"]):
+        if name in analysis.measures and (judged := measure_of(analysis, name, grid)).margin is not None:
+            sentences.append(f"By the {judged.change}, {_counts(_pooled(analysis, grid, name), grid)}")
+    sentences += causes.findings(analysis)
     if top := records(_ranked(rows, measure).head(1)):
         sentence = f"The largest {measure.harm} seen is that of {top[0]['condition']}."
         sentence += f" Its {measure.change} is {_judged(top[0], measure)}."
@@ -113,22 +129,16 @@ def _grid_findings(analysis: Analysis) -> list[str]:
     return sentences
 
 
-def _counts(rows: pd.DataFrame, measure: Measure, grid: str) -> str:
-    matter, dispensable, undecided = (len(where(rows, verdict=name)) for name in _VERDICTS)
+def _counts(rows: pd.DataFrame, grid: str) -> str:
+    matter = len(where(rows, verdict="matters"))
     verb = "is shown to matter" if matter == 0 else "matters" if matter == 1 else "matter"
-    # Else "12 matter (q < 0.05)" would pass for the number of significant effects.
-    small = int((where(rows, verdict="dispensable")["q"] < ALPHA).sum())
-    margin = measure.within_margin + f", though {small} of them {'has' if small == 1 else 'have'} q < {ALPHA}" * bool(
-        small
-    )
-    sentence = (
-        f"{matter or 'none'} of {counted(len(rows), NOUN[grid])} {verb} (q < {ALPHA}); {dispensable} "
-        f"{'is' if dispensable == 1 else 'are'} dispensable ({margin}) and {undecided} undecided."
-    )
+    sentence = f"{matter or 'none'} of {counted(len(rows), NOUN[grid])} {verb} (q < {ALPHA})."
     for direction in ("hurts", "helps"):
         if len(part := where(rows, direction=direction).sort_values("estimate", ascending=direction == "hurts")):
             sentence += f" Ablating {direction} for {listed(part['condition'], 4)}."
-    if flagged := int(rows["temperature_only"].sum()):
+    if len(found := rows.loc[~rows["cause"].isin(["", "unknown"]), "cause"].value_counts()):
+        sentence += f" The cause is {listed(f'{CAUSES[str(cause)]} for {count}' for cause, count in found.items())}."
+    elif flagged := int(rows["temperature_only"].sum()):
         sentence += f" For {flagged} of those that matter, most of the effect is a change in the model's confidence."
     return sentence
 
@@ -151,7 +161,11 @@ def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame,
     shown = [columns.text("Head" if grids == {"single"} else "Condition", "condition"), measure.column()]
     if measure.margin is not None:
         shown += [columns.p_value("q", "q"), Column("Verdict", measures.verdict, numeric=False)]
-    notes, data = [f"{measure.title}, {in_language(overall(analysis))}.", note], [rows]
+    note = _AT_CHANCE if len(rows) and rows["at_chance"].all() else note
+    notes, data = [f"{measure.title}, {rests_on(analysis, rows)}.", note], [rows]
+    rows = rows.assign(role=rows["condition"].map(analysis.heads.set_index("condition")["role"]))
+    if ((rows["verdict"] == "dispensable") & (rows["role"] != "dispensable")).any():
+        notes.append(f"Small: {measure.within_margin}, but not dispensable by every measure or in every language.")
     notes += ["Hurts, helps: it matters, and ablating it does that."] * bool((rows["verdict"] == "matters").any())
     beside = [name for name in ("accuracy", "macro_f1") if name in analysis.measures and name != measure.name]
     for other in (measure_of(analysis, name) for name in beside):
@@ -161,12 +175,14 @@ def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame,
         header = "Δ acc." if other.name == "accuracy" else "Δ F1"
         shown.append(effect_maps.effect_column(header, cells, "condition", "", other.unit, None))
     if beside:
-        notes.append("Marked columns are in points: * matters, ? undecided, no mark: dispensable.")
+        notes.append("Marked columns are in points: * matters, ? undecided, no mark: within the margin.")
+    if rows["languages"].nunique() > 1:
+        shown.append(columns.text("Languages", "languages"))
     if rows["n"].nunique() > 1:
         shown.append(columns.number("n", "n", COUNT))
     else:
         notes.append(f"n = {COUNT(rows['n'].iloc[0])}.")
-    notes += [_CONFIDENCE] * bool(rows["temperature_only"].any())
+    notes += ["† Mostly through label bias or confidence."] * bool(measures.is_undone(rows).any())
     return Table(name, title, " ".join(filter(None, notes)), rows, shown, pd.concat(data))
 
 
@@ -181,11 +197,20 @@ def _chosen_tables(analysis: Analysis, name: str, title: str, chosen: pd.DataFra
     cells = {(row["language"], row["condition"]): row for row in records(rows)}
     scale = effect_maps.effect_scale(measure, rows)
     unit = measure.unit if measure.after else replace(measure.unit, digits=3)
-    shown = [columns.text("Language", "language")]
+    shown = [_language_column(analysis)]
     shown += [effect_maps.effect_column(own, cells, "language", own, unit, scale) for own in chosen["condition"]]
     languages = pd.DataFrame({"language": measures.shown_languages(analysis)})
-    note = f"{measure.title}. {effect_maps.key_of(measure, rows)}"
+    note = f"{measure.title}. {effect_maps.key_of(measure, rows)}{_in_brackets(analysis)}"
     return [pooled, Table(f"{name}-by-language", f"{title}, in each language", note, languages, shown, rows)]
+
+
+def _language_column(analysis: Analysis) -> Column:
+    return columns.text("Language", "language", {name: f"({name})" for name in analysis.excluded})
+
+
+def _in_brackets(analysis: Analysis) -> str:
+    pooled = "" if measures.claims_nothing(analysis) else ", and not in `all`"
+    return f" In brackets: at chance, so undecided{pooled}." * bool(analysis.excluded)
 
 
 def _language_summary(analysis: Analysis, grid: str) -> Table:
@@ -197,11 +222,12 @@ def _language_summary(analysis: Analysis, grid: str) -> Table:
             largest = {key: worst.get(key) for key in ("condition", "estimate", "low", "high")}
             counts = counts if measure.margin is not None else {}
             rows.append({"measure": measure.name, "grid": grid, "language": language, **counts, **largest})
-    shown = [columns.text("Language", "language")]
+    shown = [_language_column(analysis)]
     if measure.margin is not None:
         shown += [columns.number(header, key, COUNT) for key, header in _VERDICTS.items()]
     shown += [columns.text("Largest", "condition"), measure.column()]
     note = f"{measure.title} with {ABLATED[grid]}. The largest is chosen on these items, so likely overstated."
+    note += _in_brackets(analysis)
     return Table(
         "languages", f"Each language's verdicts, and its largest {measure.harm}", note, pd.DataFrame(rows), shown
     )

@@ -1,5 +1,7 @@
 """Do related languages agree more?"""
 
+from dataclasses import replace
+
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.settings import ALPHA
 from ablation_hooks.report import columns
@@ -20,7 +22,20 @@ def findings(analysis: Analysis) -> list[str]:
             f"There are too few languages to test for agreement by {listed(row['grouping'] for row in few)}: the "
             f"clearest result possible would have {equation('p', min(row['smallest_p'] for row in few))}."
         )
+    if other := analysis.counterpart:
+        tested = [row for row in records(other.families, grid=headline_grid(analysis)) if row["smallest_p"] < ALPHA]
+        sentences += [_by_other_measure(other, tested)] if tested else []
     return sentences
+
+
+def _by_other_measure(other: Analysis, rows: list[Row]) -> str:
+    clear = [row["grouping"] for row in rows if row["p"] < ALPHA]
+    answer = f"languages agree more within a {listed(clear)}" if clear else "no group clearly agrees more than others"
+    figures = "; ".join(
+        f"{row['grouping']} {CORRELATION_DIFFERENCE(row['difference'])}, {equation('p', row['p'])}" for row in rows
+    )
+    doubt = "" if all(row["scaled"] for row in rows) else f", but {_UNSCALED}"
+    return f"By {measure_of(other).change}, {answer} (within minus between: {figures}){doubt}."
 
 
 def _finding(row: Row) -> str:
@@ -43,33 +58,41 @@ def _finding(row: Row) -> str:
 def section(analysis: Analysis) -> Section:
     blocks = absences(analysis, "families", "test of groups", headline_grid(analysis))
     if len(analysis.families):
-        measure, grid = measure_of(analysis), headline_grid(analysis)
-        rows = analysis.families.assign(measure=measure.name)
-        rows = rows.assign(shown=rows["grouping"] + rows["scaled"].map({True: "", False: "†"}))
-        shown = [
-            columns.text("Grid", "grid"),
-            columns.text("Grouping", "shown"),
-            columns.number("Lang.", "languages", COUNT),
-            columns.number("Within", "within", CORRELATION),
-            columns.number("Between", "between", CORRELATION),
-            columns.number("Diff.", "difference", CORRELATION_DIFFERENCE),
-            columns.p_value("p", "p"),
-            columns.p_value("Least\np", "smallest_p"),
-            columns.number("Acc.\nr", "accuracy_r", CORRELATION),
-            columns.p_value("Acc.\np", "accuracy_p"),
-            columns.p_value("Adj.\np", "adjusted_p"),
-        ]
-        note = (
-            f"Agreement on the {measure.change}, on disjoint items and divided by its noise ceiling. Each p is "
-            "one-sided, from permuting languages, and not corrected for the number of rows; least p is the smallest "
-            "that these groups allow. Acc.: the rival explanation, a correlation of agreement with closeness in "
-            "baseline accuracy. Adj.: the test of groups with that closeness held constant."
-        )
-        note += f" † Not divided by a ceiling, since {_UNSCALED}." * (not rows["scaled"].all())
-        table = Table(
-            "families", "Agreement within and between groups", note, rows, shown, rows.drop(columns="shown"), 2
-        )
-        blocks = [*one_grid_in_terminal(table, grid), *blocks]
+        grid, rows = headline_grid(analysis), analysis.families
+        tables = one_grid_in_terminal(_table(analysis, "families", "Agreement within and between groups"), grid)
+        if (other := analysis.counterpart) and len(other.families):
+            table = _table(
+                other, "families-by-measure", f"Agreement within and between groups, by {measure_of(other).noun}"
+            )
+            tables += one_grid_in_terminal(replace(table, data=analysis.families_by_measure), grid)
+        blocks = [*tables, *blocks]
         groups = [f"By {row['grouping']}: {row['groups']}." for row in records(rows, grid=grid)]
         blocks += [Paragraph(f"The groups of two or more in the {grid} grid. {' '.join(groups)}")] if groups else []
     return Section("families", "Do related languages agree more?", blocks)
+
+
+def _table(analysis: Analysis, name: str, title: str) -> Table:
+    measure = measure_of(analysis)
+    rows = analysis.families.assign(measure=measure.name)
+    rows = rows.assign(shown=rows["grouping"] + rows["scaled"].map({True: "", False: "†"}))
+    shown = [
+        columns.text("Grid", "grid"),
+        columns.text("Grouping", "shown"),
+        columns.number("Lang.", "languages", COUNT),
+        columns.number("Within", "within", CORRELATION),
+        columns.number("Between", "between", CORRELATION),
+        columns.number("Diff.", "difference", CORRELATION_DIFFERENCE),
+        columns.p_value("p", "p"),
+        columns.p_value("Least\np", "smallest_p"),
+        columns.number("Acc.\nr", "accuracy_r", CORRELATION),
+        columns.p_value("Acc.\np", "accuracy_p"),
+        columns.p_value("Adj.\np", "adjusted_p"),
+    ]
+    note = (
+        f"Agreement on the {measure.change}, on disjoint items and divided by its noise ceiling. Each p is "
+        "one-sided, from permuting languages, and not corrected for the number of rows; least p is the smallest "
+        "that these groups allow. Acc.: the rival explanation, a correlation of agreement with closeness in "
+        "baseline accuracy. Adj.: the test of groups with that closeness held constant."
+    )
+    note += f" † Not divided by a ceiling, since {_UNSCALED}." * (not rows["scaled"].all())
+    return Table(name, title, note, rows, shown, rows.drop(columns="shown"), 2)

@@ -1,7 +1,10 @@
 """What a run is, and what a reader must know before trusting its numbers."""
 
+from collections import Counter
+
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, OVERALL
+from ablation_hooks.report.rows import where
 from ablation_hooks.report.wording import COUNT, counted, listed, rate
 from ablation_hooks.runs.audit import Audit
 from ablation_hooks.runs.counts import token_warnings, truncation
@@ -20,11 +23,16 @@ def title(analysis: Analysis) -> str:
 
 
 def subtitle(analysis: Analysis) -> str:
-    size = f"{counted(len(analysis.languages), 'language')}, {items(analysis)}"
+    languages = counted(len(analysis.languages), "language")
     conditions = f"{counted(analysis.effects['condition'].nunique(), 'condition')} besides the baseline"
+    size = (
+        f"{languages}; {conditions}: {items(analysis)}"
+        if _samples(analysis)
+        else f"{languages}, {items(analysis)}; {conditions}"
+    )
     if analysis.manifest is None:
-        return f"A table of scores: {size}, {conditions}."
-    return f"Run {analysis.name}: {data_name(analysis)}; {size}; {conditions}; hook {option(analysis, 'hook')}."
+        return f"A table of scores: {size}."
+    return f"Run {analysis.name}: {data_name(analysis)}; {size}; hook {option(analysis, 'hook')}."
 
 
 def option(analysis: Analysis, name: str) -> str:
@@ -42,10 +50,46 @@ def data_name(analysis: Analysis) -> str:
 
 
 def items(analysis: Analysis) -> str:
-    sizes = analysis.baselines.loc[analysis.baselines["language"] != OVERALL, "n"]
-    if sizes.min() < sizes.max():
-        return f"{COUNT(sizes.min())} to {COUNT(sizes.max())} items each"
-    return counted(sizes.min(), "item") + " each" * (len(sizes) > 1)
+    """The items that the conditions were scored on, which an extended run need not have alike."""
+    baselines = analysis.baselines[analysis.baselines["language"] != OVERALL]
+    if not (samples := _samples(analysis)):
+        return _each(baselines["n"].min(), baselines["n"].max(), len(baselines))
+    return listed(
+        f"{COUNT(count)} on {_each(fewest, most, len(languages))}"
+        + f" in {listed(languages, 6)}" * (len(languages) < len(baselines))
+        for (languages, fewest, most), count in samples.items()
+    )
+
+
+def _each(fewest: int, most: int, languages: int) -> str:
+    if fewest < most:
+        return f"{COUNT(fewest)} to {COUNT(most)} items" + " each" * (languages > 1)
+    return counted(most, "item") + " each" * (languages > 1)
+
+
+def _samples(analysis: Analysis) -> Counter[tuple[tuple[str, ...], int, int]]:
+    """How many conditions have which languages, and their fewest and most items. Empty if all have the baseline's."""
+    rows = where(analysis.effects, measure="accuracy")
+    rows, sizes = rows[rows["language"] != OVERALL], analysis.baselines.set_index("language")["n"]
+    whole = len(rows) == rows["condition"].nunique() * len(analysis.languages)
+    samples: Counter[tuple[tuple[str, ...], int, int]] = Counter()
+    if rows.empty or (whole and (rows["n"] == rows["language"].map(sizes)).all()):
+        return samples
+    languages = rows["condition"].map(rows.groupby("condition")["language"].agg(tuple))
+    for (_, names), own in rows.groupby([rows["grid"], languages], sort=False):
+        samples[names, own["n"].min(), own["n"].max()] += own["condition"].nunique()  # type: ignore[index]
+    return samples
+
+
+def _unequal_pools(analysis: Analysis) -> list[str]:
+    rows = where(analysis.effects, measure="accuracy", language=OVERALL)
+    unequal = (rows.groupby("grid", sort=False)[["languages", "n"]].nunique() > 1).any(axis=1)
+    grids = [grid for grid in analysis.grids if unequal.get(grid)]
+    sentence = (
+        f"The conditions of the {listed(grids)} grid were not all scored on the same languages and items, so their "
+        "pooled effects do not compare on equal terms. The columns `languages` and `n` say what each rests on."
+    )
+    return [sentence] * bool(grids)
 
 
 def doubts(analysis: Analysis) -> list[str]:
@@ -55,8 +99,15 @@ def doubts(analysis: Analysis) -> list[str]:
     return list(dict.fromkeys([*(manifest.get("warnings") or ()), *token_warnings(manifest.get("counts", {}))]))
 
 
+def _at_chance(analysis: Analysis) -> list[str]:
+    everywhere = len(analysis.excluded) == len(analysis.languages)
+    return ["The model is not clearly above chance in any language, so no head is claimed."] * everywhere
+
+
 def warnings(analysis: Analysis) -> list[str]:
-    sentences = list(dict.fromkeys([*doubts(analysis), *analysis.notes]))
+    sentences = list(
+        dict.fromkeys([*_at_chance(analysis), *doubts(analysis), *analysis.notes, *_unequal_pools(analysis)])
+    )
     counts = (analysis.manifest or {}).get("counts", {})
     if any(own["truncated"] for own in counts.values()):
         sentences.append(truncation(counts))
@@ -84,7 +135,7 @@ def audit_in_words(audit: Audit) -> str:
 
 
 def stamps(analysis: Analysis) -> list[str]:
-    sentences = doubts(analysis)
+    sentences = [*_at_chance(analysis), *doubts(analysis)]
     if analysis.progress and analysis.progress[0] < analysis.progress[1]:
         sentences.append(f"Unfinished run: {analysis.progress[0]:,} of {analysis.progress[1]:,} rows.")
     if analysis.audit:

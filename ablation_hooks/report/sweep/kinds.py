@@ -30,11 +30,11 @@ def findings(analysis: Analysis) -> list[str]:
     if (rows := where(analysis.kinds, grid=grid)).empty:
         return []
     counts = []
-    for kind in _KINDS:
+    for kind in _FOUND:
         own = records(_largest_first(where(rows, kind=kind)))
         names = [row["condition"] + (f" in {row['where']}" if row["where"] else "") for row in own]
-        counts.append(f"{len(own)} {kind}" + (f" ({listed(names, 3)})" if own and kind in _FOUND else ""))
-    sentence = f"Across languages, at q < {ALPHA}, the {counted(len(rows), NOUN[grid])} are: {listed(counts)}."
+        counts.append(f"{len(own)} {kind}" + (f" ({listed(names, 3)})" if own else ""))
+    sentence = f"Across languages, at q < {ALPHA}, the {counted(len(rows), NOUN[grid])} include {listed(counts)}."
     if flagged := int(rows["temperature_only"].sum()):
         sentence += (
             f" {flagged} of these findings mostly {'goes' if flagged == 1 else 'go'} once temperatures are fitted."
@@ -71,9 +71,9 @@ def _count_table(analysis: Analysis, grids: list[str]) -> Table:
     ]
     shown = [columns.number(kind.capitalize().replace("-", "-\n"), kind, COUNT) for kind in _KINDS]
     note = (
-        f"By the {measure.change}. Dispensable: {measure.within_margin} in every language compared. Universal: of one "
-        "sign whichever group or language is set aside, even if one language lacks it, or it is small enough to be "
-        "dispensable with languages pooled."
+        f"By the {measure.change}. Universal: it matters with languages pooled, and keeps its sign whichever group or "
+        "language is set aside, even if one language lacks it. Dispensable: as in the heads' descriptions. Undecided: "
+        "any other, also where it is only by another measure that the head matters."
         f"{without(analysis, 'kinds')}"
     )
     return Table(

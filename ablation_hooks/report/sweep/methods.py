@@ -9,7 +9,7 @@ from ablation_hooks.analysis.settings import ALPHA, OVERALL, PERMUTATIONS, SPLIT
 from ablation_hooks.report.document import Medium, Paragraph, Section
 from ablation_hooks.report.sweep import heading
 from ablation_hooks.report.sweep.agreement import left_out_in_words
-from ablation_hooks.report.sweep.measures import measure_of
+from ablation_hooks.report.sweep.measures import claims_nothing, measure_of
 from ablation_hooks.report.sweep.provenance import versions
 from ablation_hooks.report.wording import counted, listed
 
@@ -105,6 +105,18 @@ def _effects(analysis: Analysis) -> Iterator[str]:
         f"is dispensable if its 90% interval lies inside its measure's margin ({margins}); otherwise it matters if "
         f"q < {ALPHA}, and is undecided if not."
     )
+    if analysis.excluded:
+        yield (
+            f"Accuracy was not clearly above chance in {listed(analysis.excluded)}, whose effects got no verdict"
+            + ("." if claims_nothing(analysis) else " and were not pooled.")
+        )
+    if "calibrated" in analysis.measures:
+        yield (
+            "For the calibrated log-probability we fitted one temperature and an offset for each label, by maximum "
+            "likelihood, to each language and condition, and to the baseline on the same items. We call the change "
+            "that remains information, and split the rest into label bias and confidence. We call a head needed if "
+            "its loss of information matters."
+        )
 
 
 def _across_languages(analysis: Analysis) -> Iterator[str]:
@@ -137,12 +149,15 @@ def _across_languages(analysis: Analysis) -> Iterator[str]:
         )
     if len(analysis.kinds):
         yield (
-            "We call a head universal if its effect kept its sign, significantly, whichever group or language was set "
-            "aside, and specific if a group or language departed from the rest both as measured and after scaling for "
-            "each language's overall size of effect."
+            "We call a head universal if its pooled effect mattered and kept its sign, significantly, whichever "
+            "group or language was set aside, and specific if a group or language departed from the rest both as "
+            "measured and after scaling for each language's overall size of effect."
         )
     if len(analysis.best_heads):
-        yield "Each layer's best single head was chosen on one half of the items and scored on the other."
+        yield (
+            "Each layer's best single head was chosen on one half of the items and scored on the other, averaged over "
+            f"both halves of {SPLITS} random splits of the clusters."
+        )
 
 
 def _software(analysis: Analysis) -> str:

@@ -12,8 +12,21 @@ from ablation_hooks.report.sweep import methods, provenance
 from ablation_hooks.report.sweep.measures import headline_grid
 
 FORMAT = 1
-_EFFECT_KEYS = ["language", "condition", "estimate", "low", "high", "q", "verdict", "grid", "n", "approximate"]
-_IN_A_COMPARISON = ("baselines", "effects", "agreement", "families", "left_out")
+_EFFECT_KEYS = [
+    "language",
+    "condition",
+    "estimate",
+    "low",
+    "high",
+    "q",
+    "verdict",
+    "grid",
+    "n",
+    "approximate",
+    "cause",
+    "at_chance",
+]
+_IN_A_COMPARISON = ("baselines", "effects", "heads", "by_column", "agreement", "families", "left_out")
 
 
 def numbers(result: Analysis | Comparison, document: Document) -> dict[str, Any]:
@@ -28,7 +41,10 @@ def numbers(result: Analysis | Comparison, document: Document) -> dict[str, Any]
     }
     if isinstance(result, Analysis):
         return content | _of_run(result, result.TABLES)
-    runs = {name: _of_run(run, _IN_A_COMPARISON) for name, run in result.runs.items()}
+    runs = {
+        name: _of_run(run, tuple(table for table in _IN_A_COMPARISON if table in run.TABLES))
+        for name, run in result.runs.items()
+    }
     # The fixed keys describe one run, so each run has its own.
     content |= {"agreement": None, "families": None, "effects": None, "replicates": result.replicates}
     content["approximate"] = any(run["approximate"] for run in runs.values())
@@ -48,7 +64,10 @@ def _of_run(analysis: Analysis, tables: tuple[str, ...]) -> dict[str, Any]:
         "progress": dict(zip(("done", "planned"), analysis.progress, strict=True)) if analysis.progress else None,
         "agreement": next(iter(records(analysis.agreement, grid=grid)), None),
         "families": dict.fromkeys(["family", "branch", "script", *analysis.groupings]) | tested if tested else None,
-        "effects": [{**row, "verdict": row["verdict"] or None} for row in records(effects)] or None,
+        "effects": [
+            {**row, "verdict": row["verdict"] or None, "cause": row["cause"] or None} for row in records(effects)
+        ]
+        or None,
         "groupings": analysis.groupings,
         "run": analysis.manifest,
         **_tables(analysis, tables),

@@ -20,6 +20,7 @@ def analysis_settings(settings: Settings) -> dict[str, Any]:
         "include_chance": settings.include_chance,
         "reference": settings.reference,
         "seed": settings.seed,
+        "by": settings.by,
         "alpha": ALPHA,
         "splits": SPLITS,
         "bootstrap_draws": BOOTSTRAP_DRAWS,
