@@ -66,3 +66,12 @@ def quick_harness(monkeypatch):
     monkeypatch.setattr(index, "_iter_yaml_files", files)
     monkeypatch.setattr("lm_eval.evaluator.add_env_info", lambda results: None)
     monkeypatch.setattr("lm_eval.models.huggingface.HfApi", None)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A hub of data sets on loopback, and empty caches."""
+    from mock_hub import serving
+
+    with serving(tmp_path / "hub-cache", monkeypatch) as hub:
+        yield hub

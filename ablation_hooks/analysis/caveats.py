@@ -49,11 +49,12 @@ def _of_labels(scores: Scores) -> Iterator[str]:
             yield f"With one label and no `logprob_<label>` columns to count the choices by, {_NO_CHANCE}"
     if blank:
         yield f"The `prediction` of {blank:,} rows is empty. They count as wrong."
-    if gold - predicted and predicted - gold and scores.clusters >= FEWEST_CLUSTERS:
+    # A run takes both from one list of names, so there a label that is never predicted is the model's doing.
+    if not scores.manifest and gold - predicted and predicted - gold and scores.clusters >= FEWEST_CLUSTERS:
         yield (
             f"The label {scores.labels[min(gold - predicted)]!r} is never predicted, and the prediction "
             f"{scores.labels[min(predicted - gold)]!r} is never a label. If they mean the same, spell both alike: "
-            "until then the results are wrong."
+            "otherwise those predictions count as wrong."
         )
     if unlike and all_or_nothing(scores):
         yield (

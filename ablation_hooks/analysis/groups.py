@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import yaml
 
 from ablation_hooks.analysis import cells
+from ablation_hooks.analysis.files import read_tables
 from ablation_hooks.analysis.scores import Scores
-from ablation_hooks.data.delimited import column_key, read_text_table
 from ablation_hooks.data.registry import get_task
+from ablation_hooks.data.text import column_key, folded, open_text, suffix_of
 from ablation_hooks.errors import UserError, first_line
 from ablation_hooks.runs.run import GROUPINGS
 
@@ -31,13 +33,17 @@ def read_groups(source: GroupSource | None) -> Groupings:
     path = Path(source).expanduser()
     if not path.is_file():
         raise UserError(f"The groups file {path} does not exist.")
-    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
-        return _from_table(path)
-    try:
-        # Every scalar stays text, or Norwegian's `no` would be false.
-        return _from_mapping(yaml.load(path.read_bytes(), Loader=yaml.BaseLoader))
-    except (yaml.YAMLError, OSError) as error:
-        raise UserError(f"Cannot read the groups in {path}: {first_line(error)}. {_FORMS}") from error
+    if suffix_of(path) in (".yaml", ".yml", ".json"):
+        try:
+            # Every scalar stays text, or Norwegian's `no` would be false.
+            with open_text(path) as file:
+                content = yaml.load(file, Loader=yaml.BaseLoader)
+        except yaml.YAMLError as error:
+            raise UserError(f"Cannot read the groups in {path}: {first_line(error)}. {_FORMS}") from error
+        is_table = isinstance(content, list) or (isinstance(content, dict) and "language" in map(column_key, content))
+        if suffix_of(path) != ".json" or not is_table:
+            return _from_mapping(content)
+    return _from_table(path)
 
 
 def groupings_of(scores: Scores, own: Groupings, notes: list[str]) -> Groupings:
@@ -54,6 +60,12 @@ def groupings_of(scores: Scores, own: Groupings, notes: list[str]) -> Groupings:
             raise UserError(
                 f"The grouping {name!r} names none of the languages of {scores.name} "
                 f"({', '.join(scores.languages)}); it names {', '.join(own[name]) or 'nothing'}."
+            )
+        if unmatched := [language for language in own[name] if language not in map(folded, scores.languages)]:
+            alone = ", ".join(language for language in scores.languages if language not in groups)
+            notes.append(
+                f"The grouping {name!r} names {', '.join(unmatched)}, which {scores.name} lacks."
+                + (f" It gives no group to {alone}: check the spelling." if alone else "")
             )
     for name in (*(name for name in built_in if name not in GROUPINGS), "branch", "family", "script"):
         if name in built_in:
@@ -83,15 +95,13 @@ def shared_groups(languages: Sequence[str], groups: Mapping[str, str]) -> dict[s
 
 def _matched(groups: Mapping[str, str], scores: Scores) -> dict[str, str]:
     """By the run's spelling of each language, and one spelling of each group."""
-    by_key = {language.casefold(): group for language, group in groups.items()}
-    spellings = {group.casefold(): group for group in reversed(list(groups.values()))}
-    return {
-        name: spellings[by_key[name.casefold()].casefold()] for name in scores.languages if name.casefold() in by_key
-    }
+    by_key = {folded(language): group for language, group in groups.items()}
+    spellings = {folded(group): group for group in reversed(list(groups.values()))}
+    return {name: spellings[folded(by_key[folded(name)])] for name in scores.languages if folded(name) in by_key}
 
 
 def _from_table(path: Path) -> Groupings:
-    rows = read_text_table(path, ["language", _UNNAMED, *GROUPINGS])
+    rows = pd.concat(read_tables(path, ["language", _UNNAMED, *GROUPINGS], None))
     rows = rows.set_axis([column_key(name) for name in rows.columns], axis=1)
     rows = rows.loc[:, rows.columns != ""]
     if "language" not in rows or len(rows.columns) < 2 or rows.columns.has_duplicates:
@@ -126,6 +136,6 @@ def _from_mapping(content: object) -> Groupings:
 def _one_each(pairs: list[tuple[str, str]]) -> dict[str, str]:
     groups: dict[str, str] = {}
     for language, group in pairs:
-        if groups.setdefault(language.casefold(), group) != group:
-            raise UserError(f"The language {language} is in two groups, {groups[language.casefold()]} and {group}.")
+        if groups.setdefault(folded(language), group) != group:
+            raise UserError(f"The language {language} is in two groups, {groups[folded(language)]} and {group}.")
     return groups

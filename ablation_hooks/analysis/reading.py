@@ -13,20 +13,24 @@ from scipy.sparse.csgraph import connected_components
 
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.blocks import Names, natural_order, read_block
-from ablation_hooks.analysis.files import parquet_pieces
+from ablation_hooks.analysis.files import read_tables
+from ablation_hooks.analysis.same_items import by_shared_items, why_unrelated
 from ablation_hooks.analysis.scores import Block, Scores
 from ablation_hooks.analysis.settings import OVERALL
-from ablation_hooks.data.delimited import column_key, read_text_table
+from ablation_hooks.data.gold import plain
+from ablation_hooks.data.saved import is_table
+from ablation_hooks.data.text import column_key, unzipped
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.conditions import condition_order
 from ablation_hooks.runs import audit
+from ablation_hooks.runs.kept_columns import SHARED_ITEM
 from ablation_hooks.runs.run import GROUPINGS, OWN_GROUPING, Run, load_run
 
 Source: TypeAlias = Run | pd.DataFrame | str | PathLike[str]
 
 KEYS = ("language", "item", "condition")
 USUAL = (*KEYS, "label", "prediction", "logprob")
-KNOWN = (*USUAL, "cluster", "score", "exact", "estimate", "inclusion_probability", "parallel", *GROUPINGS)
+KNOWN = (*USUAL, "cluster", "score", "exact", "estimate", "inclusion_probability", "parallel", SHARED_ITEM, *GROUPINGS)
 
 
 def read_scores(source: Source, notes: list[str], *, needs_logprob: bool, by: str | None = None) -> Scores:
@@ -37,17 +41,15 @@ def read_scores(source: Source, notes: list[str], *, needs_logprob: bool, by: st
     if not isinstance(source, Run | str | PathLike):
         raise UserError(f"Cannot analyse a {type(source).__name__}. Give a run, a DataFrame, or the path of either.")
     path = source.path if isinstance(source, Run) else Path(source).expanduser()
-    if path.is_dir() or isinstance(source, Run):
+    if (path.is_dir() and not is_table(path)) or isinstance(source, Run):
         run = source if isinstance(source, Run) else load_run(path)
         pieces = (run.examples(language) for language in run.languages or [None])  # type: ignore[list-item]
         scores = reader.read(path.resolve().name, pieces)
         return replace(scores, manifest=run.manifest, progress=run.progress())
-    if not path.is_file():
-        raise UserError(f"{path} does not exist. Name a run's folder, or a CSV or Parquet table.")
-    parquet = path.suffix.lower() in (".parquet", ".pq")
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Name a run's folder, or a table of scores.")
     try:
-        tables = parquet_pieces(path, (*KNOWN, reader.by or "")) if parquet else [read_text_table(path, USUAL)]
-        return reader.read(path.stem, tables)
+        return reader.read(unzipped(path).stem, read_tables(path, USUAL, (*KNOWN, reader.by or "")))
     except UserError as error:
         raise UserError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
 
@@ -61,6 +63,7 @@ class _Reader:
         self.labels, self.subsets = Names(), Names()
         self.groups: dict[str, dict[str, str]] = {}
         self.parallel: set[bool] = set()
+        self.shared_items: dict[str, pd.Series] = {}
         self.clustered = True
 
     def read(self, name: str, tables: Iterable[pd.DataFrame]) -> Scores:
@@ -73,6 +76,8 @@ class _Reader:
                 "The table gives no `cluster`, so items count as independent. If some share a premise or a "
                 "passage, the intervals are too narrow."
             )
+        if renamed := by_shared_items(blocks, self.shared_items, self.notes):
+            blocks, self.parallel = renamed, {True}
         clusters, parallel = self._number_clusters(blocks)
         blocks = {language: replace(block, clusters=clusters[language]) for language, block in blocks.items()}
         count = 1 + max(int(numbers.max()) for numbers in clusters.values())
@@ -114,6 +119,9 @@ class _Reader:
             self.clustered &= bool(cells.optional_names(rows, "cluster")[1])
             if (parallel := cells.flags(rows, "parallel")) is not None:
                 self.parallel.add(bool(parallel.all()))
+            if cells.optional_names(rows, SHARED_ITEM)[1]:
+                pairs = rows[["item", SHARED_ITEM]].drop_duplicates("item").astype(object).map(plain)
+                self.shared_items[language] = pairs.set_index("item")[SHARED_ITEM]
             for column in (*GROUPINGS, *(name for name in rows if name.startswith(OWN_GROUPING))):
                 grouping, groups = column.removeprefix(OWN_GROUPING), cells.optional_names(rows, column)[1]
                 if len(groups) > 1:
@@ -142,6 +150,12 @@ class _Reader:
         shared_clusters = cluster.max() + 1 < sum(numbers.max() + 1 for numbers in own)
         if True in self.parallel and not shared_items and not shared_clusters:
             raise UserError("The table says `parallel`, but no two languages share an item. Give translations one id.")
+        if not self.parallel and parallel and (reason := why_unrelated(blocks)):
+            self.notes.append(
+                f"The languages share item ids, but do not count as translations: {reason}. If they are, give the "
+                "table a column `parallel` that is true."
+            )
+            return dict(zip(blocks, np.split(joined, ends), strict=True)), False
         if not self.parallel and parallel:
             self.notes.append("The table has no `parallel` column: rows with one item id count as translations.")
         elif not self.parallel and not shared_clusters:

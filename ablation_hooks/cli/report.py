@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sources",
         nargs="*",
         metavar="DIR_OR_TABLE",
-        help="a run's folder, or a CSV or Parquet table; several are compared",
+        help="a run's folder, or a table of scores; several are compared",
     )
     add(
         "--out",

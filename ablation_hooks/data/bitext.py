@@ -1,5 +1,6 @@
 """Two line-aligned files as sentence pairs. Needs no torch."""
 
+import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ablation_hooks.data.text import read_lines
+from ablation_hooks.data.text import open_text, or_zipped
 from ablation_hooks.digests import digest
 from ablation_hooks.errors import UserError
 
-_LONE_RETURN = re.compile(rb"\r(?!\n)")
+_LONE_RETURN = re.compile(r"\r(?!\n)")
 _INVISIBLE = " \ufeff\u200b"
 
 
@@ -54,9 +55,10 @@ def read_bitext(source: Path, target: Path) -> tuple[Bitext, list[str]]:
 
 
 def _sentences(path: Path) -> list[str]:
-    lines, content = read_lines(path), path.read_bytes()
+    with open_text(or_zipped(path), newline="") as file:
+        content = file.read()
     # Crawled corpora have these. One in each file would shift the pairs between them, and leave the counts equal.
-    if b"\n" in content and (stray := _LONE_RETURN.search(content)):
-        line = content.count(b"\n", 0, stray.start()) + 1
+    if "\n" in content and (stray := _LONE_RETURN.search(content)):
+        line = content.count("\n", 0, stray.start()) + 1
         raise UserError(f"{path}, line {line}: a carriage return inside the line may or may not end it. Remove it.")
-    return [line.strip().strip(_INVISIBLE) for line in lines]
+    return [line.strip().strip(_INVISIBLE) for line in io.StringIO(content, newline=None)]

@@ -1,6 +1,7 @@
 """A classification task, and its YAML file. Needs no torch."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -9,12 +10,13 @@ from typing import Any
 import yaml
 
 from ablation_hooks.data.keeping import check_names
-from ablation_hooks.data.text import column_key
+from ablation_hooks.data.text import column_key, folded
 from ablation_hooks.errors import UserError, first_line, unknown
 
 # A language names a folder of the run, and reports keep `all` for the languages pooled.
 _LANGUAGE = re.compile(r"(?!all$)\w(?:[\w .()-]{0,60}[\w)])?")
 _SPLIT_SYNONYMS = {"dev": "validation", "val": "validation", "valid": "validation", "training": "train"}
+_NLI_LETTERS = {"e": "entailment", "n": "neutral", "c": "contradiction"}
 _USUAL_SPLITS = ("test", "validation", "train")
 
 
@@ -50,13 +52,16 @@ class TaskConfig:
     def canonical_label(self, text: str) -> str | None:
         """The task's name for a label as a checkpoint or a data file spells it."""
         spellings = {name: name for name in self.labels} | self.label_aliases
-        return {spelling.lower(): name for spelling, name in spellings.items()}.get(text.strip().lower())
+        names = {folded(spelling): name for spelling, name in spellings.items()}
+        if set(map(folded, self.labels)) == set(_NLI_LETTERS.values()):
+            names = {letter: names[word] for letter, word in _NLI_LETTERS.items()} | names
+        return names.get(folded(text))
 
     def canonical_language(self, text: str) -> str:
         """The task's code for a language's code or name. Any other language is in lower case."""
-        names = {about["name"].lower(): code for code, about in self.languages.items() if "name" in about}
-        key = text.strip().lower()
-        return (names | {code.lower(): code for code in self.languages}).get(key, key)
+        names = {folded(about["name"]): code for code, about in self.languages.items() if "name" in about}
+        own = names | {folded(code): code for code in self.languages}
+        return own.get(folded(text)) or unicodedata.normalize("NFC", text.strip().lower())
 
     def canonical_split(self, text: str) -> str | None:
         """The split that a word of a file's name stands for, also if it is a usual one that the task lacks."""
@@ -66,7 +71,9 @@ class TaskConfig:
 
 
 def is_language(code: str) -> bool:
-    return bool(_LANGUAGE.fullmatch(code.lower()))
+    # The vowel signs and joiners of Indic scripts are no word characters to `re`.
+    letters = ("a" if unicodedata.category(each)[0] == "M" or each in "\u200c\u200d" else each for each in code.lower())
+    return bool(_LANGUAGE.fullmatch("".join(letters)))
 
 
 def read_task(path: Path) -> TaskConfig:
@@ -138,7 +145,7 @@ def _languages(value: Any) -> dict[str, dict[str, str]]:
         value = dict.fromkeys(_value("languages", list[str], value), "")
     languages: dict[str, dict[str, str]] = {}
     for code, about in value.items():
-        if not is_language(code) or code.lower() in map(str.lower, languages):
+        if not is_language(code) or folded(code) in map(folded, languages):
             raise UserError(f"{code!r} cannot name a language. Give each a code of its own, as in en or pt-BR.")
         if about not in ("", "null", "~") and not (isinstance(about, dict) and _are_texts(about.values())):
             raise UserError(f"The language {code} is {about!r}. Give its groups, as in {{family: Uralic}}.")
@@ -152,7 +159,7 @@ def _languages(value: Any) -> dict[str, dict[str, str]]:
 def _checked(task: TaskConfig) -> TaskConfig:
     if not 1 <= len(task.texts) <= 2 or len({name.lower() for name in [*task.texts, task.label]}) <= len(task.texts):
         raise UserError(f"`texts` is {task.texts}. Name one column or two, other than the label's.")
-    if len({label.lower() for label in task.labels}) < max(len(task.labels), 2):
+    if len(set(map(folded, task.labels))) < max(len(task.labels), 2):
         raise UserError(f"`labels` is {task.labels}. Give two or more different names.")
     columns = [*task.texts, task.label, task.language, task.id, task.cluster]
     for kind, used, known in [

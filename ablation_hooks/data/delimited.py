@@ -1,17 +1,21 @@
-"""CSV and TSV tables, as people and spreadsheets save them: examples, scores and groups. Needs no torch."""
+"""CSV, TSV and Excel tables, as people and spreadsheets save them: examples, scores and groups. Needs no torch."""
 
 import csv
+import io
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
 
 from ablation_hooks.data.quotes import are_quoted
 from ablation_hooks.data.text import column_key as column_key
-from ablation_hooks.errors import UserError
+from ablation_hooks.data.text import open_text
+from ablation_hooks.errors import UserError, first_line
 
 LONGEST_CELL = 100_000
 """Characters. A classifier reads some 2,000 of them."""
@@ -48,18 +52,33 @@ def read_text_table(path: Path, header: Collection[str], sentences: Sentences | 
     The header is the first line with the most of the names in `header`, under any of the usual separators. A cell past
     the end of a short row is missing.
     """
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            top = list(islice(file, _LINES_BEFORE_HEADER))
+    with _opened(path, header) as file:
+        top = list(islice(file, _LINES_BEFORE_HEADER))
         form = (sentences and _without_header(top, header, sentences)) or _with_header(path, top, header, sentences)
         if sentences and form.separator == "\t":
             quoted = are_quoted(path, form.skipped, len(form.names), sentences.is_label, sentences.doubts)
             form = replace(form, quoted=quoted)
-        return _frame(_rows(path, form, sentences), form.names)
-    except UnicodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8, or as a .parquet file.") from error
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+        file.seek(0)
+        return _frame(_rows(path, file, form, sentences), form.names)
+
+
+def _opened(path: Path, header: Collection[str]) -> AbstractContextManager[TextIO]:
+    """A workbook is read as the CSV file that its table would be saved as."""
+    if path.suffix.lower() != ".xlsx":
+        return open_text(path)
+    try:
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+    except Exception as error:
+        raise UserError(f"Cannot read {path} as a workbook: {first_line(error)}. Save it again, or as CSV.") from error
+    filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty} or sheets
+    fits = {
+        name: len(set(map(column_key, sheet[:_LINES_BEFORE_HEADER].values.flat)) & set(header))
+        for name, sheet in filled.items()
+    }
+    best, *rivals = [name for name in fits if fits[name] >= min(2, max(fits.values()))]
+    if rivals:
+        raise UserError(f"{path} has a table on both sheets {best!r} and {rivals[0]!r}. Give each a file of its own.")
+    return io.StringIO(filled[best].to_csv(header=False, index=False), newline=None)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -83,7 +102,9 @@ def _with_header(path: Path, top: Sequence[str], header: Collection[str], senten
     fits = {key: (len(set(map(column_key, cells)) & set(header)), len(cells) > 1) for key, cells in lines.items()}
     if not fits or max(fits.values())[0] == 0:
         names = ", ".join(sentences.columns if sentences else header)
-        raise UserError(f"{path} has no header. Its line 1 should name the columns: {names}.")
+        first = next((line.strip() for line in top if line.strip()), "")
+        found = f", but it reads {first[:60]!r}" if first else ""
+        raise UserError(f"{path} has no header that fits. Its first line should name the columns {names}{found}.")
     number, separator = max(fits, key=fits.__getitem__)
     padded = not sentences or f"{separator} " in top[number]
     form = _Form(lines[number, separator], separator, number + 1, padded)
@@ -100,50 +121,49 @@ def _is_whole_row(line: str, form: _Form, sentences: Sentences | None) -> bool:
     return len(cells) == len(form.names)
 
 
-def _rows(path: Path, form: _Form, sentences: Sentences | None) -> Iterator[list[object]]:
+def _rows(path: Path, file: TextIO, form: _Form, sentences: Sentences | None) -> Iterator[list[object]]:
     """Each row's cells, and then its line. Empty rows are left out."""
     width, line, first = len(form.names), form.skipped + 1, None
     cure = 'Put quotes around the whole cell, and double each quote in it: "He said ""no""."'
-    with path.open(encoding="utf-8-sig") as file:
-        reader = csv.reader(
-            islice(file, form.skipped, None),
-            delimiter=form.separator,
-            quoting=csv.QUOTE_MINIMAL if form.quoted else csv.QUOTE_NONE,
-            skipinitialspace=form.padded and form.separator != "\t",
-            strict=sentences is not None,
-        )
-        try:
-            for cells in reader:
-                end = form.skipped + reader.line_num
-                if end > line:
-                    spanned = form.separator.join(cells).split("\n")
-                    if sum(_is_whole_row(each, form, sentences) for each in spanned) > 1:
-                        raise UserError(
-                            f"{path} has an unmatched quote on line {line}, which would merge the rows up to line "
-                            f"{end}. {cure}"
-                        )
-                if len(cells) > width and "".join(cells[width:]).strip():
+    reader = csv.reader(
+        islice(file, form.skipped, None),
+        delimiter=form.separator,
+        quoting=csv.QUOTE_MINIMAL if form.quoted else csv.QUOTE_NONE,
+        skipinitialspace=form.padded and form.separator != "\t",
+        strict=sentences is not None,
+    )
+    try:
+        for cells in reader:
+            end = form.skipped + reader.line_num
+            if end > line:
+                spanned = form.separator.join(cells).split("\n")
+                if sum(_is_whole_row(each, form, sentences) for each in spanned) > 1:
                     raise UserError(
-                        f"{path} has {len(cells)} cells on line {line}, but {width} columns. Remove the extra "
-                        f"{form.separator!r}, or put quotes around the cell that holds it."
+                        f"{path} has an unmatched quote on line {line}, which would merge the rows up to line "
+                        f"{end}. {cure}"
                     )
-                if "".join(cells).strip():
-                    first = first or (len(cells), line)
-                    # Among sentences, a cell more or less moves a text into another column and may still look right.
-                    if sentences and len(cells) != first[0]:
-                        raise UserError(
-                            f"{path} has {len(cells)} cells on line {line}, but {first[0]} on line {first[1]}. Give "
-                            f"every row as many, and quote a text that holds a {form.separator!r} or a line break."
-                        )
-                    yield [*cells[:width], *[None] * (width - len(cells)), line]
-                line = end + 1
-        except csv.Error as error:
-            if "field limit" in str(error):
+            if len(cells) > width and "".join(cells[width:]).strip():
                 raise UserError(
-                    f"{path} has a cell on line {line} that is longer than the limit of {LONGEST_CELL:,} characters. "
-                    "Shorten it, or close the quote that it opens."
-                ) from error
-            raise UserError(f"{path} has an unmatched quote on line {line}. {cure}") from error
+                    f"{path} has {len(cells)} cells on line {line}, but {width} columns. Remove the extra "
+                    f"{form.separator!r}, or put quotes around the cell that holds it."
+                )
+            if "".join(cells).strip():
+                first = first or (len(cells), line)
+                # Among sentences, a cell more or less moves a text into another column and may still look right.
+                if sentences and len(cells) != first[0]:
+                    raise UserError(
+                        f"{path} has {len(cells)} cells on line {line}, but {first[0]} on line {first[1]}. Give "
+                        f"every row as many, and quote a text that holds a {form.separator!r} or a line break."
+                    )
+                yield [*cells[:width], *[None] * (width - len(cells)), line]
+            line = end + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise UserError(
+                f"{path} has a cell on line {line} that is longer than the limit of {LONGEST_CELL:,} characters. "
+                "Shorten it, or close the quote that it opens."
+            ) from error
+        raise UserError(f"{path} has an unmatched quote on line {line}. {cure}") from error
 
 
 def _frame(rows: Iterator[list[object]], names: Sequence[str]) -> pd.DataFrame:

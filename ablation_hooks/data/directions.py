@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ablation_hooks.data.text import unzipped
 from ablation_hooks.errors import UserError
 
 _DIRECTION = re.compile(r"(\w+)-(\w+)", re.ASCII)
@@ -34,5 +35,7 @@ def direction_of(languages: Sequence[str], source: Path, target: Path) -> Direct
         if len(named) > 1:
             raise UserError(f"--languages names {len(named)} directions for one pair of files. Give one, as in en-de.")
         return named[0]
-    codes = [[each[1:] for each in path.suffixes if _LANGUAGE_SUFFIX.fullmatch(each)] for path in (source, target)]
+    codes = [
+        [each[1:] for each in unzipped(path).suffixes if _LANGUAGE_SUFFIX.fullmatch(each)] for path in (source, target)
+    ]
     return Direction(codes[0][-1], codes[1][-1]) if all(codes) and codes[0][-1] != codes[1][-1] else None

@@ -1,8 +1,7 @@
 """The columns that a task needs from one file of any format, or from the hub, not yet checked."""
 
 import glob
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -10,21 +9,30 @@ from typing import Any
 
 import datasets
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from ablation_hooks.data.definition import TaskConfig
 from ablation_hooks.data.delimited import Sentences, column_key, read_text_table
-from ablation_hooks.data.gold import is_label
-from ablation_hooks.data.text import read_lines
+from ablation_hooks.data.gold import is_label, plain
+from ablation_hooks.data.hub import Repository
+from ablation_hooks.data.language_names import are_languages
+from ablation_hooks.data.records import JSON_SUFFIXES, read_records
+from ablation_hooks.data.saved import PARQUET_SUFFIXES, arrow_dataset, is_saved_dataset
+from ablation_hooks.data.text import suffix_of
 from ablation_hooks.digests import digest
 from ablation_hooks.errors import UserError, first_line
 
 SPLIT = "split"
 KEPT = "kept "
 """Begins the name of a column that a run keeps, which may be the id column too."""
+LANGUAGE_COLUMNS = {"language", "lang", "locale", "language_code", "lang_code", "language_id", "lang_id", "iso_code"}
+_UNREAD = dict.fromkeys([".xls", ".ods"], "Save it as .xlsx or CSV") | dict.fromkeys(
+    [".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst"], "Unpack it"
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     rows: datasets.Dataset
     """Its columns have the task's names."""
@@ -32,6 +40,8 @@ class Table:
     lines: np.ndarray | None = None
     is_delimited: bool = False
     doubts: Sequence[str] = ()
+    languages: pd.Series | None = None
+    """Where the task's language column is missing, another that seems to hold them."""
 
     def place(self, row: int) -> str:
         """A row, as the subject of a message."""
@@ -46,26 +56,47 @@ class Table:
 
 
 def read_table(task: TaskConfig, path: Path) -> Table:
-    if path.suffix.lower() in (".parquet", ".pq"):
+    if path.is_dir() or suffix_of(path) in PARQUET_SUFFIXES:
         try:
-            # Through the cache of `datasets`, which leaves the texts on disk.
-            rows = datasets.Dataset.from_parquet(glob.escape(str(path.absolute())))
+            rows = _arrow(path)
         except Exception as error:
             cause = first_line(error.__cause__ or error)
-            raise UserError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error
+            raise UserError(f"Cannot read {path}: {cause}. Mend or replace it.") from error
         return _from_dataset(task, rows, str(path))
-    return (_json if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else _delimited)(task, path)
+    if suffix_of(path) in _UNREAD:
+        raise UserError(f"{path} is in a format that is not read. {_UNREAD[suffix_of(path)]}.")
+    return (_json if suffix_of(path) in JSON_SUFFIXES else _delimited)(task, path)
 
 
-def read_from_hub(task: TaskConfig, split: str, language: str | None) -> Table:
+def read_from_hub(task: TaskConfig, repository: Repository, split: str, language: str | None) -> Table:
     subset = task.subset.replace("{language}", language or "") or (language if len(task.languages) > 1 else None)
     name = f"{task.data} ({', '.join(filter(None, [subset, split]))})"
-    try:
-        rows = datasets.load_dataset(task.data, subset, split=split)
-    except Exception as error:
-        cause = first_line(error.__cause__ or error)
-        raise UserError(f"Cannot read {name}: {cause}. Check the network, or give --data a copy of it.") from error
-    return _from_dataset(task, rows, name)
+    return _from_dataset(task, repository.read(subset, split), name)
+
+
+def _arrow(path: Path) -> datasets.Dataset:
+    if is_saved_dataset(path):
+        return datasets.Dataset.load_from_disk(str(path.absolute()))
+    if path.is_file():
+        # Through the cache of `datasets`, which leaves the texts on disk.
+        return datasets.Dataset.from_parquet(glob.escape(str(path.absolute())))
+    table = arrow_dataset(path).to_table()
+    types = [
+        each.with_type(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in table.schema
+    ]
+    return datasets.Dataset(table.cast(pa.schema(types, table.schema.metadata)), fingerprint=digest(path))
+
+
+def _language_column(
+    task: TaskConfig, chosen: Mapping[str, str], names: Iterable[str], cells: Callable[[str], Iterable[Any]]
+) -> pd.Series | None:
+    """One that the task does not name, but that holds languages by its name or by its cells."""
+    used = [theirs for own, theirs in chosen.items() if not own.startswith(KEPT)]
+    others = [name for name in names if name not in used] if task.language not in chosen else []
+    for name in sorted(others, key=lambda name: column_key(name) not in LANGUAGE_COLUMNS):
+        if column_key(name) in LANGUAGE_COLUMNS or are_languages(cells(name)):
+            return pd.Series([plain(cell) for cell in cells(name)], name=name)
+    return None
 
 
 def _spellings(task: TaskConfig) -> dict[str, str]:
@@ -110,7 +141,13 @@ def _from_dataset(task: TaskConfig, rows: datasets.Dataset, name: str) -> Table:
     for own, theirs in chosen.items():
         if own_names[theirs] != own:
             own_rows = own_rows.add_column(own, rows.data.column(theirs))
-    return Table(own_rows, name, doubts=doubts)
+
+    def cells(column: str) -> Iterable[Any]:
+        names = dict(enumerate(getattr(rows.features[column], "names", ())))
+        values = (cell.as_py() for cell in rows.data.column(column))
+        return map(names.get, values) if names else values
+
+    return Table(own_rows, name, doubts=doubts, languages=_language_column(task, chosen, rows.column_names, cells))
 
 
 def _in_memory(columns: dict[str, Any], path: Path) -> datasets.Dataset:
@@ -129,17 +166,15 @@ def _delimited(task: TaskConfig, path: Path) -> Table:
             f"{short.idxmax()}. Complete the row, or put quotes around a text that runs over several lines."
         )
     rows = _in_memory({own: frame[theirs] for own, theirs in chosen.items()}, path)
-    return Table(rows, str(path), frame.index.to_numpy(), True, sentences.doubts)
+    languages = _language_column(task, chosen, frame.columns.drop_duplicates(keep=False), frame.get)
+    return Table(rows, str(path), frame.index.to_numpy(), True, sentences.doubts, languages)
 
 
 def _json(task: TaskConfig, path: Path) -> Table:
-    lines = {number: line for number, line in enumerate(read_lines(path), 1) if line.strip()}
-    if is_array := next(iter(lines.values()), "").lstrip().startswith("["):
-        records = _parsed("\n".join(lines.get(number + 1, "") for number in range(max(lines))), path, 1)
-    else:
-        records = [_parsed(line, path, number) for number, line in lines.items()]
+    numbered = list(read_records(path))
+    lines, records = [line for line, _ in numbered], [record for _, record in numbered]
     doubts: list[str] = []
-    table = Table(None, str(path), None if is_array else np.array(list(lines)))
+    table = Table(None, str(path), np.array(lines) if all(lines) else None)
     columns: dict[str, list[str | None]] = {}
     by_keys: dict[tuple[str, ...], dict[str, str]] = {}
     for row, record in enumerate(records):
@@ -154,16 +189,10 @@ def _json(task: TaskConfig, path: Path) -> Table:
             # Labels and ids may be numbers in one row and text in the next.
             if isinstance(value, str) or (value is not None and own not in task.texts):
                 columns[own][row] = str(value)
+    chosen = {own: theirs for each in by_keys.values() for own, theirs in each.items()}
+    names = dict.fromkeys(name for keys in by_keys for name in keys)
+    languages = _language_column(task, chosen, names, lambda name: (record.get(name) for record in records))
     try:
-        return Table(_in_memory(columns, path), table.name, table.lines, doubts=doubts)
+        return Table(_in_memory(columns, path), table.name, table.lines, doubts=doubts, languages=languages)
     except UnicodeEncodeError as error:
         raise UserError(f"{path} has half of a surrogate pair in {error.object[:40]!r}. Mend that text.") from error
-
-
-def _parsed(text: str, path: Path, line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{path} is not JSON on line {line + error.lineno - 1}: {error.msg}. Write one object on each line."
-        ) from error

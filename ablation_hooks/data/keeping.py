@@ -6,7 +6,7 @@ from ablation_hooks.data.text import column_key
 from ablation_hooks.errors import UserError
 
 _RUNS_OWN = {"language", "item", "cluster", "condition", "label", "prediction", "score", "logprob", "tokens", "exact"}
-_RUNS_OWN |= {"estimate", "inclusion_probability", "parallel", "family", "branch", "script"}
+_RUNS_OWN |= {"estimate", "inclusion_probability", "parallel", "shared_item", "family", "branch", "script"}
 _LONGEST_NAME = 60
 _SHORTEST_TEXT = 8
 

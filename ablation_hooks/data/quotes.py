@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from ablation_hooks.data.text import open_text
+
 WRAPPED = re.compile(r'"(?:[^"]|"")*+"')
 _NEARLY_ALL = 0.9
 
@@ -19,7 +21,7 @@ def are_quoted(path: Path, skipped: int, width: int, is_label: Callable[[str], b
     wrapped: list[int] = []
     bare: list[int] = []
     rows, excel = 0, True
-    with path.open(encoding="utf-8-sig") as file:
+    with open_text(path) as file:
         for number, line in enumerate(file, 1):
             cells = line.removesuffix("\n").split("\t")
             if number == skipped and any(map(WRAPPED.fullmatch, cells)):

@@ -28,6 +28,20 @@ def is_task(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES) or name in task_files()
 
 
+def one_spelling(name: str) -> str:
+    """The same text for a task's name and for every path to its file. Tasks of other kinds stay as they are."""
+    if not name.lower().endswith(_SUFFIXES):
+        return name
+    path = Path(name).expanduser().resolve()
+    return path.stem if path in [each.resolve() for each in task_files().get(path.stem, [])[:1]] else one_path(name)
+
+
+def one_path(name: str) -> str:
+    """From the working folder if it lies there, so that a project can move. What is no path stays as it is."""
+    path, here = Path(name).expanduser().resolve(), Path.cwd().resolve()
+    return name if not path.exists() else str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
 def get_task(name: str | PathLike[str]) -> TaskConfig:
     name = fspath(name)
     if name.lower().endswith(_SUFFIXES):

@@ -13,16 +13,19 @@ import pyarrow.compute as pc
 from ablation_hooks.data.definition import TaskConfig, is_language
 from ablation_hooks.data.delimited import LONGEST_CELL
 from ablation_hooks.data.formats import KEPT, SPLIT, Table
-from ablation_hooks.data.gold import label_index, plain, takes_numbers
+from ablation_hooks.data.gold import NO_GOLD, label_index, plain, takes_numbers
 from ablation_hooks.errors import UserError
+
+_TOO_MANY_TO_BE_UNLABELLED = 0.2
 
 
 @dataclass(frozen=True)
 class Rows:
     texts: datasets.Dataset
     about: pd.DataFrame
-    """`label` (an index, or NO_GOLD), `numbered` (it was a bare number), `empty` (a text is), `table` and `row` (where
-    it stands); and those of `language`, `split`, `id` and `cluster` that the data has; and those to keep."""
+    """`label` (an index, or NO_GOLD), `numbered` (it was a bare number), `minus_one`,
+    `empty` (a text is), `table` and `row` (where it stands); those of `language`, `split`, `id` and `cluster` that the
+    data has; and those to keep."""
 
     def take(self, places: np.ndarray) -> "Rows":
         if np.array_equal(places, np.arange(len(self.about))):
@@ -57,9 +60,11 @@ def checked(task: TaskConfig, table: Table, by_split: bool) -> Rows:
     about["row"] = about.index
     numbers = ", or its number from 0" * takes_numbers(task)
     cure = f"Every row needs one of {', '.join(task.labels)}{numbers}; or -, if it has no gold label."
+    cure += " A task's `label_aliases` adds spellings."
     about["label"] = _read(table, task.label, lambda text: label_index(task, text), "label", cure).astype(int)
     is_named = hasattr(table.rows.features[task.label], "names")
     about["numbered"] = _read(table, task.label, lambda text: text.isdecimal() and not is_named).astype(bool)
+    about["minus_one"] = _read(table, task.label, lambda text: text == "-1" and not is_named).astype(bool)
     for key, column in (("id", task.id), ("cluster", task.cluster)):
         if column in present:
             about[key] = _read(table, column, str)
@@ -71,6 +76,22 @@ def checked(task: TaskConfig, table: Table, by_split: bool) -> Rows:
         cure = f"Write one of {', '.join(task.splits)}, or rename the column."
         about["split"] = _read(table, SPLIT, task.canonical_split, "split", cure)
     return Rows(table.rows.select_columns(task.texts), about)
+
+
+def check_scale(task: TaskConfig, rows: Rows) -> None:
+    """-1 marks a row without a gold label only where it cannot be the lowest of the labels, as in -1, 0, 1."""
+    marked = rows.about["minus_one"] & (rows.about["label"] == NO_GOLD)
+    numbers, count = set(rows.about["label"][rows.about["numbered"]]), len(task.labels)
+    if not marked.any() or not numbers:
+        return
+    is_shifted = count - 1 not in numbers and (count <= 3 or len(numbers) == count - 1)
+    if is_shifted or (count == 2 and (numbers == {1} or marked.mean() >= _TOO_MANY_TO_BE_UNLABELLED)):
+        scale = [-1, 1] if count == 2 and 1 in numbers else range(-1, count - 1)
+        aliases = ", ".join(f"{number}: {name}" for number, name in zip(scale, task.labels, strict=True))
+        raise UserError(
+            f"{rows.place(marked)} has the label -1, which beside {', '.join(map(str, sorted(numbers)))} may be a "
+            f"label or the lack of one. Give the task `label_aliases: {{{aliases}}}`, or leave such cells empty."
+        )
 
 
 def splits_in(task: TaskConfig, table: Table) -> set[str]:

@@ -10,11 +10,9 @@ from scipy.sparse.csgraph import connected_components
 
 from ablation_hooks.data.definition import TaskConfig
 from ablation_hooks.data.gold import NO_GOLD
+from ablation_hooks.data.parallel import LEAST_AGREEMENT
 from ablation_hooks.data.rows import Rows
 from ablation_hooks.errors import UserError
-
-# Translations keep their label, but for a few that were labelled again. Rows that merely share a number do not.
-_LEAST_AGREEMENT = 0.9
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def align(task: TaskConfig, every: Mapping[str, Rows], doubts: list[str]) -> Ali
             )
             return None
     agrees = (ids["label"] == ids.groupby("id")["label"].transform("first"))[ids["id"].duplicated()]
-    if agrees.mean() < _LEAST_AGREEMENT:
+    if agrees.mean() < LEAST_AGREEMENT:
         doubts.append(
             f"Rows that share an id differ in their label {1 - agrees.mean():.0%} of the time, so they do not count "
             "as translations."

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from ablation_hooks.data.registry import one_path, one_spelling
 from ablation_hooks.digests import digest
 from ablation_hooks.engine import default_model, references
 from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
@@ -47,8 +48,20 @@ def wanted_manifest(
 
 
 def default_folder(manifest: Manifest) -> Path:
-    """One name for all the commands that can extend each other."""
-    settings, fingerprints = manifest["settings"], manifest["fingerprints"]
+    """One folder for all the commands that can extend each other, however they spell their paths."""
+    wanted = _default_name(manifest)
+    # An earlier release named its folders by the paths as they were typed.
+    for folder in () if wanted.exists() else sorted(_RUNS.glob(f"{_PREFIX}*")):
+        with suppress(UserError):
+            if _default_name(read_manifest(folder)) == wanted:
+                return folder
+    return wanted
+
+
+def _default_name(manifest: Manifest) -> Path:
+    settings, fingerprints = dict(manifest["settings"]), manifest["fingerprints"]
+    settings["task"] = one_spelling(settings["task"])
+    settings |= {name: one_path(settings[name]) for name in ("data", "include_path") if settings.get(name)}
     identity = digest(
         [settings[name] for name in ("task", "data", "split", "seed", "max_length", "label_order", "dtype")],
         [settings.get(name) for name in ("include_path", "num_fewshot", "metric")],
@@ -65,8 +78,8 @@ def model_by_default(settings: Settings, hook: Hook) -> str:
         with suppress(UserError):  # Another command's folder may be unreadable.
             stored = read_manifest(folder)
             name, fingerprints = stored["model"]["name"], stored["fingerprints"] | {"hook": hook.fingerprint()}
-            same_command = default_folder({"settings": asdict(settings), "fingerprints": fingerprints}) == folder
-            if same_command and name == default_model.recorded_default(stored):
+            wanted = _default_name({"settings": asdict(settings), "fingerprints": fingerprints})
+            if wanted in (folder, _default_name(stored)) and name == default_model.recorded_default(stored):
                 return name
     return DEFAULT_MODEL
 

@@ -31,7 +31,7 @@ class Settings(Options):
         "xnli", "NAME_OR_FILE", "a task's name (default: xnli) or YAML file; translation; or lm-eval:NAME,..."
     )
     data: str | None = option(
-        None, "PATH", "a folder, or a CSV, TSV, JSON Lines or Parquet file (default: the task's data, from the hub)"
+        None, "PATH", "a folder, or a CSV, TSV, Excel, JSON or Parquet file (default: the task's data, from the hub)"
     )
     split: str = option("test", "NAME", "the split (default: test, or a harness task's own)")
     languages: Sequence[str] = option(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ablation_hooks.data.registry import get_task
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.conditions import BASELINE
 from ablation_hooks.pruning.estimates import Losses, measured
@@ -22,8 +23,9 @@ def losses_in_run(
     run = load_run(settings.run)
     was, prints = run.manifest["settings"], run.manifest["fingerprints"]
     languages = [code for code in samples.scoring if code in run.languages]
+    is_same_task = run.manifest.get("task", was["task"]) == get_task(settings.task).task
     for fits, need in [
-        ((was["task"], was["split"]) == (settings.task, VALIDATION), f"--task {settings.task} --split {VALIDATION}"),
+        (is_same_task and was["split"] == VALIDATION, f"--task {settings.task} --split {VALIDATION}"),
         (was["hook"] == "zero", "--hook zero"),
         (was["max_length"] == settings.max_length, f"--max-length {settings.max_length}"),
         (all(prints[name] == expected[name] for name in ("weights", "tokenizer")), "this --model"),

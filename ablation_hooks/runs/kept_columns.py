@@ -1,4 +1,4 @@
-"""`columns/LANGUAGE.parquet`: the data's columns that `--keep` named, with a row for each item of the split.
+"""`columns/LANGUAGE.parquet`: the data's columns that `--keep` named, and `shared_item`, for each item.
 
 They lie beside the units, so that a finished run can gain one. A file's metadata has its format and the digest of the
 data that it describes.
@@ -18,6 +18,8 @@ from ablation_hooks.runs.manifest import Manifest
 
 FORMAT = 1
 FOLDER = "columns"
+SHARED_ITEM = "shared_item"
+"""Names translations alike, where some language lacks a few items and `item` has shifted."""
 _KEY = b"ablation_hooks"
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.data.sources import locate
-from ablation_hooks.data.splits import are_parallel, data_notes, data_warnings, read_split
+from ablation_hooks.data.splits import data_notes, data_warnings, pairing_of, read_split
 from ablation_hooks.data.tokens import count_tokens
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Example, Intervention
@@ -46,12 +46,10 @@ class Classifier:
             self._loaded, self._task, settings.label_order, self._splits, settings.max_length
         )
         self._max_length = usable_length(self.model, settings.max_length)
-        self.samples, self._counts = {}, {}
+        self.samples, self._counts, self._pairing = {}, {}, pairing_of(self._splits)
         for code, split in self._splits.items():
-            alignment = split.alignment or digest(split.labels.tolist())
-            self.samples[code] = Sample(
-                self._task.languages.get(code, {}), split.clusters, split.digest, alignment, split.kept
-            )
+            groups, columns = self._task.languages.get(code, {}), self._pairing.columns(code, split.kept)
+            self.samples[code] = Sample(groups, split.clusters, split.digest, self._pairing.alignments[code], columns)
             items = shuffled(split.clusters, settings.seed)[: settings.limit].tolist()
             self._counts[code] = count_tokens(self._loaded.tokenizer, split, sorted(items), self._max_length)
 
@@ -68,7 +66,7 @@ class Classifier:
             "task": self._task.task,
             "labels": self._task.labels,
             "label_order": self._order,
-            "parallel": are_parallel(self._splits),
+            "parallel": self._pairing.parallel,
             "counts": self._counts,
             "notes": data_notes(self._splits.values()),
             "fingerprints": {**self._loaded.fingerprints, "clusters": clusters},

@@ -11,6 +11,7 @@ import numpy as np
 
 from ablation_hooks.data.layouts import split_of
 from ablation_hooks.data.registry import TaskConfig
+from ablation_hooks.data.saved import is_table
 from ablation_hooks.data.sources import Source, chosen_from
 from ablation_hooks.data.splits import Split, are_parallel, data_notes, read_split
 from ablation_hooks.data.tokens import count_tokens
@@ -107,7 +108,7 @@ def _codes(task: TaskConfig, languages: Sequence[str]) -> list[str]:
 def _sources(task: TaskConfig, recipe: Recipe) -> dict[str, Source]:
     """Those of the two splits that the data has. Rows that belong to no split are for training."""
     path = Path(recipe.data or task.data).expanduser()
-    named = split_of(task, path) if path.is_file() else None
+    named = split_of(task, path) if is_table(path) else None
     # The default, en, must not rename the data of a task that has no English.
     foreign = recipe.languages == ["en"] and task.languages and "en" not in task.languages
     asked = [] if ALL in recipe.languages or foreign else recipe.languages
@@ -122,7 +123,11 @@ def _sources(task: TaskConfig, recipe: Recipe) -> dict[str, Source]:
     if not sources:
         raise UserError(
             f"{path} holds no train or validation split of {task.task}, and no other is trained on. "
-            "Give --data a table, or a folder with files like train-en.tsv and validation-en.tsv."
+            + (
+                f"Its name says {named}: rename it, if it is for training."
+                if named
+                else "Give --data a table for training, or a folder with files like train-en.tsv and validation-en.tsv."
+            )
         )
     return sources
 

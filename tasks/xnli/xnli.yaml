@@ -24,6 +24,8 @@ cluster_size: 3
 parallel_files:
   - "{language}/*.parquet"
   - "{language}/*.jsonl"
+  - "{language}/test"
+  - "{language}/validation"
   - "test-{language}.tsv"
   - "dev-{language}.tsv"
   - "validation-{language}.tsv"

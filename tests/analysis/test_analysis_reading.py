@@ -103,7 +103,7 @@ def test_a_wrong_cell_is_named_by_its_line(table, tmp_path):
     [
         ("scores.csv", b"", "no header"),
         ("scores.csv", b"de,0,baseline,-0.5\n", "no header"),
-        ("scores.csv", "language,item\n".encode("utf-16"), "not UTF-8"),
+        ("scores.csv", "language,itém\n".encode("cp1252"), "not UTF-8"),
         ("scores.csv", b"language,item,condition\nde,0,baseline,-0.5\n", "line 2"),
         ("scores.parquet", b"language,item\n", "as Parquet"),
     ],

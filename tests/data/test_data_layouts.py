@@ -177,12 +177,12 @@ def test_a_split_column_is_heeded_or_named(tmp_path):
 
 
 def test_a_stray_folder_is_no_language(tmp_path):
-    for name in ("own/test.csv", "own/old/test.csv", "hub/en/test.csv", "hub/en/test copy.csv", "hub/yor/test.csv"):
+    for name in ("own/test.csv", "own/yor/test.csv", "hub/en/test.csv", "hub/en/test copy.csv", "hub/yor/test.csv"):
         saved(tmp_path / name, quoted(demo_rows("en")))
     with pytest.raises(UserError, match=r"Both .* hold a test split"):
         read(tmp_path / "own")
     ((code, split),) = read(tmp_path / "hub").items()
-    assert code == "en" and "test copy.csv" in split.notes[0] and split.notes[1].endswith("yor.")
+    assert code == "en" and "test copy.csv is not read" in split.notes[1] and split.notes[0].endswith("yor.")
     assert list(read(tmp_path / "hub", ["en", "yor"])) == ["en", "yor"]
 
 

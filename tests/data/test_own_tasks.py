@@ -4,7 +4,7 @@ import json
 import math
 import re
 
-import datasets
+import pandas as pd
 import pytest
 import torch
 from data_tools import quoted, raw, read, saved, with_languages
@@ -126,10 +126,9 @@ def test_the_docs_task_reads_the_docs_table(tmp_path):
     assert {code: split.labels.tolist() for code, split in splits.items()} == {"fi": [1, 0], "et": [1, 0]}
 
 
-def test_sst2_comes_from_the_hub_or_from_glues_file(tmp_path, monkeypatch):
+def test_sst2_comes_from_the_hub_or_from_glues_file(tmp_path, hub):
     rows = [{"sentence": row["premise"] + " ", "label": item % 2} for item, row in enumerate(demo_rows("en"))]
-    hub = {("stanfordnlp/sst2", None, "validation"): datasets.Dataset.from_list(rows)}
-    monkeypatch.setattr(datasets, "load_dataset", lambda *names, split: hub[*names, split])
+    hub.add("stanfordnlp/sst2", {"default": {"validation": pd.DataFrame(rows)}})
     runs = [
         sweep(classifier(num_labels=2), tokenizer(), task="sst2", data=data, grid="none", out=tmp_path / name)
         for name, data in {"hub": None, "glue": saved(tmp_path / "SST-2" / "dev.tsv", raw(rows)).parent}.items()
@@ -239,3 +238,16 @@ def test_a_real_sentiment_model_on_sst2s_format_scores_as_its_pipeline_does(tmp_
     best = baseline[["logprob_negative", "logprob_positive"]].max(axis=1)
     assert list(best) == pytest.approx([math.log(each["score"]) for each in expected], abs=1e-4)
     assert baseline["score"][:4].all() and len(rows) == 5 * 7
+
+
+def test_a_task_has_one_default_folder_however_it_is_spelled(own, tmp_path):
+    model, file = classifier(id2label={0: "no", 1: "yes"}, num_labels=2), tmp_path / "tasks" / "mine.yaml"
+
+    def folder(task, data="tasks/table.csv"):
+        return sweep(model, tokenizer(), task=task, data=data, languages="en", grid="none", limit=1).path
+
+    first = folder("mine")
+    assert folder("./tasks/mine.yaml") == folder(file, file.with_name("table.csv")) == first
+    earlier = first.rename(first.with_name("sweep-01234567"))
+    assert folder("tasks/mine.yaml") == earlier
+    assert folder(saved(tmp_path / "other" / "mine.yaml", TASK)) != earlier

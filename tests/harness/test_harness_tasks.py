@@ -232,6 +232,20 @@ def test_a_parallel_benchmark_whose_rows_have_shifted_is_not_parallel(model, tmp
     assert run.manifest["warnings"]
 
 
+@pytest.mark.parametrize("dropped", [[], [4]])
+def test_paws_x_stays_paired_despite_a_changed_label_and_dropped_rows(dropped, model, tmp_path):
+    rows = {code: [row | {"id": 7 + n} for n, row in enumerate(short_rows(code, 12))] for code in ("en", "de")}
+    rows["de"][0]["label"] = "neutral"
+    rows["de"] = [row for place, row in enumerate(rows["de"]) if place not in dropped]
+    group = write_group(tmp_path, "paws", [write_task(tmp_path, f"paws_{code}", rows[code], **CLOZE) for code in rows])
+    run = swept(model, tmp_path, group, tmp_path / "run", keep="id")
+    examples = run.examples()
+    assert analyze(run).parallel and run.manifest["parallel"] is (not dropped)
+    assert (examples.groupby("shared_item" if dropped else "item", observed=True)["id"].nunique() == 1).all()
+    with pytest.raises(UserError, match="holds texts"):
+        swept(model, tmp_path, group, tmp_path / "run", keep="hypothesis")
+
+
 def test_a_run_grows_and_refuses_other_prompts(model, tmp_path):
     group, out = multilingual(tmp_path, "xnli"), tmp_path / "run"
     swept(model, tmp_path, group, out, ["L0H0"], limit=2, languages="de")

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ablation_hooks.bundled import bundled_models
 from ablation_hooks.data.bitext import Bitext, read_bitext
 from ablation_hooks.data.directions import Direction, direction_of, directions
+from ablation_hooks.data.text import or_zipped
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Example, Intervention
 from ablation_hooks.engine.plan import shuffled
@@ -136,7 +137,7 @@ def _files(settings: Settings) -> dict[Direction | None, tuple[Path, Path]]:
     folder = Path(str(settings.data)).expanduser()
     files: dict[Direction | None, tuple[Path, Path]] = {}
     for direction in directions(settings.languages):
-        source, target = (folder / f"{settings.split}.{code}" for code in direction)
+        source, target = (or_zipped(folder / f"{settings.split}.{code}") for code in direction)
         if missing := [path for path in (source, target) if not path.is_file()]:
             splits = sorted({path.stem for path in folder.glob(f"*.{direction.source}")})
             cure = f"Give --split one of {', '.join(splits)}" if splits else "Give --data a folder of SPLIT.LANGUAGE"

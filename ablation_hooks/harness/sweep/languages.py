@@ -2,13 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
+from ablation_hooks.data.gold import plain
+from ablation_hooks.data.parallel import Items, Pairing, pairing
 from ablation_hooks.data.registry import get_task
+from ablation_hooks.digests import digest
+from ablation_hooks.harness.sweep.questions import Question
 
 _XNLI = get_task("xnli")
 # Those of XCOPA, XStoryCloze, XWinograd and PAWS-X that XNLI lacks.
@@ -33,6 +37,7 @@ ALIASES = {"jp": "ja"}
 
 # By the stem of a task's name, or its data set's. XWinograd is absent: each language has sentences of its own.
 _TRANSLATED = {"xnli", "xcopa", "xstorycloze", "xstory_cloze", "paws", "paws-x"}
+_ID_FIELDS = ("id", "idx", "story_id")
 
 
 def stem(name: str) -> str:
@@ -63,12 +68,39 @@ def _translated_as(task: Any) -> set[str]:
     return {stem(task.config.task), PurePath(str(task.config.dataset_path)).name} & _TRANSLATED
 
 
-def are_translations(tasks: Sequence[Any]) -> bool:
-    """Whether row i is meant to be one item in all. The run also asks that the rows' gold answers agree."""
+def _are_translations(tasks: Sequence[Any]) -> bool:
+    """Whether row i is meant to be one item in all."""
     declared = [(task.config.metadata or {}).get("parallel") for task in tasks]
     if any(each is not None for each in declared):
         return all(each is True for each in declared)
     return bool(set.intersection(*map(_translated_as, tasks)))
+
+
+def pairing_of(tasks: Mapping[str, Any], questions: Mapping[str, Sequence[Question]]) -> Pairing:
+    """By the documents' ids if they have any, since a task may drop other rows in each language, as PAWS-X's do."""
+    alignments = {key: digest([question.gold for question in own]) for key, own in questions.items()}
+    if not _are_translations(list(tasks.values())):
+        return pairing(dict.fromkeys(tasks), alignments)
+    ids = _shared_ids(questions)
+    claims = {
+        key: Items(
+            np.array(ids[key]) if ids else np.arange(len(own)),
+            np.array([str(question.gold) for question in own]),
+            np.array([[sum(len(text) for each in question.instances for text in each.args)] for question in own]),
+            is_declared=True,
+            rows=None if ids else len(own),
+        )
+        for key, own in questions.items()
+    }
+    return pairing(claims, alignments)
+
+
+def _shared_ids(questions: Mapping[str, Sequence[Question]]) -> dict[str, list[str]] | None:
+    for field in _ID_FIELDS:
+        ids = {key: [plain(each.instances[0].doc.get(field)) for each in own] for key, own in questions.items()}
+        if all(len(set(own) - {""}) == len(own) for own in ids.values()) and set.intersection(*map(set, ids.values())):
+            return ids
+    return None
 
 
 def clusters(task: Any, size: int) -> np.ndarray:

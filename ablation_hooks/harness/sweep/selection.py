@@ -17,6 +17,7 @@ from lm_eval.tasks._index import Entry, Kind
 
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.errors import UserError, first_line, unknown
+from ablation_hooks.harness.sweep.downloading import only_used_splits
 from ablation_hooks.harness.sweep.languages import ALIASES, language_keys
 
 _PLAIN_GROUP = {"group", "group_alias", "task", "aggregate_metric_list", "metadata"}
@@ -28,7 +29,7 @@ def selected_tasks(settings: Settings) -> dict[str, Any]:
     names, folder = settings.harness_tasks, settings.include_path
     if folder and not Path(folder).is_dir():
         raise UserError(
-            f"The folder {folder} does not exist. Give --include-path a folder of the harness's YAML files."
+            f"The folder {folder} does not exist. Correct --include-path, the folder of your tasks' YAML files."
         )
     # Indexing the harness's own ten thousand files takes seconds, which local tasks are spared.
     manager = TaskManager(include_path=folder, include_defaults=False)
@@ -118,14 +119,22 @@ def _load(manager: TaskManager, names: list[str], settings: Settings) -> dict[st
         group = {"group": _ALL, "task": names} | overrides
         manager.task_index[_ALL], names = Entry(_ALL, Kind.GROUP, yaml_path=None, cfg=group), [_ALL]
     if settings.data and not Path(settings.data).is_dir():
-        raise UserError(f"The data folder {settings.data} does not exist. Give --data a copy of the task's data set.")
+        raise UserError(f"The data folder {settings.data} does not exist. Correct the path: the harness reads folders.")
     try:
-        return manager.load(names)["tasks"]
+        with only_used_splits(settings.num_fewshot):
+            return manager.load(names)["tasks"]
+    except UserError:
+        raise
     except Exception as error:
         missing = "it finds no split or column " if isinstance(error, KeyError) else ""
+        cure = (
+            f" and that {settings.data} holds all its files"
+            if settings.data
+            else " and the network, or give --data a copy"
+        )
         raise UserError(
             f"The harness cannot load {settings.task}: {missing}{first_line(error).rstrip('.')}. "
-            "Check the task's YAML, --split and the network, or give --data a copy of its data set."
+            f"Check the task's YAML, --split{cure}."
         ) from error
 
 

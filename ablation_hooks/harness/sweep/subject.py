@@ -45,6 +45,7 @@ class MultipleChoice:
             self._questions = {key: questions_of(task, self._metrics[0]) for key, task in self._tasks.items()}
         most = max(len(question.choices) for questions in self._questions.values() for question in questions)
         self._labels = [str(number) for number in range(most)]
+        self._pairing = languages.pairing_of(self._tasks, self._questions)
         self.samples = {key: self._sample(key) for key in self._tasks}
         self._loaded = language_model(model, tokenizer, device)
         self.model = self._loaded.model
@@ -63,7 +64,7 @@ class MultipleChoice:
             "model": {"name": self._loaded.name, "base": self._loaded.base, "architecture": architecture},
             "labels": self._labels,
             "label_order": self._labels,
-            "parallel": languages.are_translations(tasks),
+            "parallel": self._pairing.parallel,
             "fingerprints": self._loaded.fingerprints,
             "probe": self._loaded.probe,
             "harness": version("lm_eval"),
@@ -89,8 +90,10 @@ class MultipleChoice:
         prompts = [digest(*(instance.args for instance in question.instances)) for question in questions]
         groups = languages.LANGUAGES.get(key, {"name": task.config.task})
         fingerprint = digest(prompts, gold, scoring_digest(task))
-        columns = kept_fields(questions, self._settings.keep)
-        return Sample(groups, languages.clusters(task, len(questions)), fingerprint, digest(gold), columns)
+        columns = self._pairing.columns(key, kept_fields(questions, self._settings.keep))
+        return Sample(
+            groups, languages.clusters(task, len(questions)), fingerprint, self._pairing.alignments[key], columns
+        )
 
     def _doubts(self) -> Iterator[str]:
         tasks, (metric, *others) = list(self._tasks.values()), self._metrics
@@ -109,8 +112,8 @@ class MultipleChoice:
             yield "Not every task stands for a language of its own; the report's languages are then tasks."
         elif len({languages.stem(task.config.task) for task in tasks}) > 1:
             yield "The languages come from different tasks, so a difference between two may be one between tasks."
-        if languages.are_translations(tasks) and len({sample.alignment for sample in self.samples.values()}) > 1:
-            yield "The languages' gold answers differ row by row, so their items are not treated as parallel."
+        if self._pairing.doubt:
+            yield self._pairing.doubt
 
     def _posed(self, language: str, item: int) -> Posed:
         question = self._questions[language][item]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ablation_hooks.data.delimited import Sentences, column_key, read_text_table
+from ablation_hooks.data.text import or_zipped
 from ablation_hooks.errors import UserError
 from ablation_hooks.studies.language_id.corpus import pair_folders
 from ablation_hooks.studies.language_id.dictionaries import Dictionaries, first_translations
@@ -79,7 +80,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row's line, and its fields in the order of `_COLUMNS`."""
     # No cell is a label, so the header cannot be left out.
     sentences = Sentences(_COLUMNS, lambda cell: False)
-    table = read_text_table(path, _COLUMNS, sentences).rename(columns=column_key)
+    table = read_text_table(or_zipped(path), _COLUMNS, sentences).rename(columns=column_key)
     if any(list(table).count(name) != 1 for name in _COLUMNS):
         raise UserError(f"{path} must have each of the columns {', '.join(_COLUMNS)} once. Mend its header.")
     for doubt in sentences.doubts:

@@ -9,14 +9,14 @@ from ablation_hooks.studies.language_id.word_lists import read_word_list
 Dictionaries = dict[tuple[str, str], list[tuple[str, str]]]
 """The entries of each pair of languages, in the files' order."""
 
-_NAME = re.compile(r"([a-z]{2,3})[-_]([a-z]{2,3})(?:[-_.].*)?\.(?:txt|tsv)")
+_NAME = re.compile(r"([a-z]{2,3})[-_]([a-z]{2,3})(?:[-_.].*)?\.(?:txt|tsv)(?:\.gz)?")
 
 
 def read_dictionaries(folder: Path) -> Dictionaries:
     """Without the entries that are one word twice: those are mostly names, which belong to no language."""
     dictionaries: Dictionaries = defaultdict(list)
     for path in sorted(folder.glob("*")):
-        if not (name := _NAME.fullmatch(path.name.lower())):
+        if not (name := _NAME.fullmatch(path.name.lower())) or (path.suffix == ".gz" and path.with_suffix("").exists()):
             continue
         for words in read_word_list(path, "a word and its translation, with a tab or a space between them"):
             if words and words[0].casefold() != words[1].casefold():

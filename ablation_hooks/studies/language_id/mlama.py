@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablation_hooks.data.text import read_lines
+from ablation_hooks.data.text import or_zipped, read_lines, unzipped
 from ablation_hooks.errors import UserError
 from ablation_hooks.studies.language_id.cloze import Cloze, Clozes
 
@@ -16,7 +16,7 @@ Facts = dict[tuple[str, str], list[str]]
 
 def read_templates(folder: Path, languages: Sequence[str]) -> list[Clozes]:
     for code in languages:
-        if not (folder / code / "templates.jsonl").is_file():
+        if not or_zipped(folder / code / "templates.jsonl").is_file():
             raise UserError(f"Found no {folder / code / 'templates.jsonl'}. {_WHERE}")
     facts = [_facts(folder / code) for code in languages]
     return [_filled(folder / code, facts[side], facts[1 - side]) for side, code in enumerate(languages)]
@@ -39,7 +39,7 @@ def _filled(folder: Path, facts: Facts, translated: Facts) -> Clozes:
 
 def _facts(folder: Path) -> Facts:
     """Of T-REx's relations, which the paper takes."""
-    paths = [path for path in sorted(folder.glob("*.jsonl")) if re.fullmatch(r"P\d+", path.stem)]
+    paths = sorted(path for path in set(map(unzipped, folder.glob("*"))) if re.fullmatch(r"P\d+\.jsonl", path.name))
     if not paths:
         raise UserError(f"{folder} has no file of facts, such as P17.jsonl. {_WHERE}")
     return {

@@ -79,7 +79,7 @@ def _schema(language: str, _: str, original: str, sentence: str, words: str, pro
     pronoun_text, (start, _), _ = json.loads(pronoun)
     pairs = [(tidied(text), correct) for text, _, _, correct in json.loads(candidates)]
     return Schema(
-        language.lower(),
+        unicodedata.normalize("NFC", language.lower()),
         tidied(sentence),
         tidied(pronoun_text).rstrip(".,"),
         tuple(text for text, _ in pairs),
