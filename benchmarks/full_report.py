@@ -29,6 +29,7 @@ CASES = {
     "base": _BASE,
     "heads": replace(_BASE, layers=80, heads=64),
     "items": replace(_BASE, items=2000),
+    "grids": replace(_BASE, items=100, layers=80, heads=64, grids=Simulation.grids, universal=0.006),
     "languages": replace(_BASE, languages=tuple(_DIALECTS), layers=12, heads=12),
     "xnli": Simulation(items=5010, layers=12, heads=12, branch=0.003, language=0.002),
 }

@@ -34,5 +34,5 @@ def report_files(command: str) -> list[str]:
         PAGE,
         NUMBERS,
         *(f"tables/{name}.{suffix}" for name in ("settings", *tables.split()) for suffix in ("csv", "tex")),
-        *(f"figures/{name}.{suffix}" for name in figures.split() for suffix in ("pdf", "png")),
+        *(f"figures/{name}{end}" for name in figures.split() for end in (".pdf", ".png", "-page-[0-9]*")),
     ]

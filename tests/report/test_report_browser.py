@@ -6,11 +6,12 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from report_tools import MARKUP, MODEL, NOT_A_NUMBER, PERCENT, SCRIPT
 
 from ablation_hooks.report.charts import Axis, Heatmap, Scale
-from ablation_hooks.report.document import Document, Explorer, Figure, Section
+from ablation_hooks.report.document import Column, Document, Explorer, Figure, Section, Table
 from ablation_hooks.report.render.page import to_html
 
 webdriver = pytest.importorskip("selenium.webdriver", reason="needs selenium")
@@ -157,15 +158,17 @@ def test_a_comparison_and_a_choice_without_results(browser, comparison_report):
     page.assert_quiet()
 
 
-def test_large_maps_are_packed_into_the_page_and_drawn_whole(browser, tmp_path):
+def test_large_maps_and_tables_are_packed_into_the_page_and_shown_whole(browser, tmp_path):
     axes = Axis("Layer", [f"L{layer}" for layer in range(80)]), Axis("Head", list(map(str, range(64))))
     values, views = np.arange(80 * 64.0).reshape(80, 64), {}
     for name in "abcdefgρ":
         details = [[f"{name} {layer}H{head}" for head in range(64)] for layer in axes[0].labels]
         chart = Heatmap("", *axes, values, Scale("", 5120), [[""] * 64] * 80, details)
         views[(name,)] = Figure("map", "", "", [chart])
-    html = to_html(Document("", "", [], [], [Section("s", "", [Explorer("maps", ["Language"], views)])]))
-    assert "L40H32" not in html
+    names = [f"{SCRIPT} {number}" for number in range(2001)]
+    table = Table("long", "Long", "", pd.DataFrame({"name": names}), [Column("Name", lambda row: row["name"])])
+    html = to_html(Document("", "", [], [], [Section("s", "", [Explorer("maps", ["Language"], views), table])]))
+    assert "L40H32" not in html and "<td" not in html.partition('<script type="application/json"')[0]
     (tmp_path / "report.html").write_text(html, "utf-8")
     page = Page(browser, SimpleNamespace(folder=tmp_path))
     page.choose("maps", language="ρ")
@@ -173,4 +176,7 @@ def test_large_maps_are_packed_into_the_page_and_drawn_whole(browser, tmp_path):
     page.hover("maps", 40, 32)
     assert page.texts("#figure-maps .hovertext") == ["ρ L40H32"]
     assert browser.execute_script("const e = document.querySelector('.panels'); return e.scrollWidth <= e.clientWidth")
+    page.find("summary").click()
+    page.wait("return document.querySelector('td')")
+    assert page.texts("td") == names
     page.assert_quiet()

@@ -49,7 +49,7 @@ def rendered(source, **options):
         else:
             canvas_of(part, document.stamps)
     page = to_html(document).partition("</script>")[0]
-    content = to_json(numbers(result, document))
+    content = to_json(numbers(result, document)).decode()
     for text in (console.file.getvalue(), page, content, *tables.values()):
         assert not (found := NOT_A_NUMBER.search(text)), text[max(found.start() - 200, 0) : found.end() + 50]
     assert max(map(len, console.file.getvalue().splitlines())) <= 80

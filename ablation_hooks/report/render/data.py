@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,13 @@ def to_csv(table: Table, stamps: Sequence[str] = ()) -> str:
     return pd.DataFrame(columns).to_csv(index=False, lineterminator="\n")
 
 
-def to_json(content: Mapping[str, Any]) -> str:
-    """A DataFrame becomes a list of rows, one on a line."""
-    return "".join(_json_pieces(dict(content), "\n")) + "\n"
+def to_json(content: Mapping[str, Any]) -> bytes:
+    """In UTF-8. A DataFrame becomes a list of rows, one on a line."""
+    # Piece by piece: a large model's numbers would take gigabytes as one string. A path can hold surrogates.
+    encoded = BytesIO()
+    encoded.writelines(piece.encode("utf-8", "replace") for piece in _json_pieces(dict(content), "\n"))
+    encoded.write(b"\n")
+    return encoded.getvalue()
 
 
 def _json_pieces(value: Any, newline: str) -> Iterator[str]:

@@ -31,7 +31,7 @@ def write_folder(document: Document, numbers: Mapping[str, Any], folder: Path, c
             files[f"tables/{part.name}.tex"] = _encoded(to_latex(part, document.stamps))
         else:
             files |= {f"figures/{part.name}.{suffix}": data for suffix, data in draw(part, document.stamps).items()}
-    files[NUMBERS] = _encoded(to_json({**numbers, "files": sorted(files)}))
+    files[NUMBERS] = to_json({**numbers, "files": sorted(files)})
     OutFolder(folder, command).write(files, replacing=("figures/*", "tables/*"))
 
 

@@ -17,6 +17,7 @@ from ablation_hooks.report.render.page_charts import plotly_chart
 from ablation_hooks.report.wording import printable
 
 _FOLDED_ABOVE_ROWS = 20
+_PACKED_ABOVE_ROWS = 2000
 _PACKED_ABOVE_CELLS = 40_000
 
 
@@ -46,6 +47,8 @@ def to_html(document: Document) -> str:
         script=(assets / "page.js").read_text("utf-8"),
         plotly=get_plotlyjs(),
         folded_above=_FOLDED_ABOVE_ROWS,
+        packed_above=_PACKED_ABOVE_ROWS,
+        packed=_packed,
         ink_on=ink_on,
         zip=zip,
     )
@@ -70,9 +73,9 @@ def _view(figure: Figure) -> dict[str, Any]:
     }
 
 
-def _packed(view: dict[str, Any]) -> str:
-    """Hover texts for thousands of heads would make a page too large to send. The browser unpacks the view it shows."""
-    return base64.b64encode(zlib.compress(_compact(view).encode("utf-8", "replace"))).decode()
+def _packed(content: dict[str, Any] | str) -> str:
+    """Thousands of heads would make a page too large to send, and slow to open. The browser unpacks what it shows."""
+    return base64.b64encode(zlib.compress(_compact(content).encode("utf-8", "replace"))).decode()
 
 
 def _compact(content: Any) -> str:

@@ -113,10 +113,9 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
         for name, color in scale.colors.items():
             marker = {"color": color, "symbol": "square", "size": 14, "line": {"color": "#999999", "width": 1}}
             traces.append({"x": [None], "y": [None], "mode": "markers", "name": _text(name), "marker": marker})
-    outlines = [
-        {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5, "line": {"width": 1.5}}
-        for y, x in chart.outlined()
-    ]
+    # One path, since plotly.js takes seconds over a hundred shapes.
+    path = "".join(f"M{x - 0.5},{y - 0.5}H{x + 0.5}V{y + 0.5}H{x - 0.5}Z" for y, x in chart.outlined())
+    outlines = [{"type": "path", "path": path, "line": {"width": 1.5}}] if path else []
     veil = {
         "type": "rect",
         "x0": -0.5,

@@ -184,7 +184,7 @@ def _draw_marks(axes: Axes, marks: _Marks, cell: float) -> None:
     size = _mark_size(cell, max((len(mark) for mark, _ in marks), default=1))
     for (mark, ink), places in marks.items():
         # These are the smallest of glyphs, and here the ones that count.
-        outline = TextPath((0, 0), mark, size=size * (1.9 if mark in ("*", "•") else 1))
+        outline = TextPath((0, 0), mark, size=size * (1.9 if mark in ("*", "•", "×") else 1))
         box = outline.get_extents()
         centred = outline.transformed(Affine2D().translate(-(box.x0 + box.x1) / 2, -(box.y0 + box.y1) / 2))
         signs = PathCollection([centred], [1], offsets=places, offset_transform=axes.transData, zorder=3)

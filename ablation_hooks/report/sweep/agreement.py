@@ -128,7 +128,9 @@ def _pair_table(analysis: Analysis) -> Table:
         columns.text("Grid", "grid"),
         Column("Pair", lambda row: f"{row['language_a']}, {row['language_b']}", numeric=False),
         *(
-            columns.number(title.replace(", ", ",\n").replace(" the ", "\nthe "), key, CORRELATION)
+            columns.number(
+                title.replace(", ", ",\n").replace(" items", "\nitems").replace(" the ", "\nthe "), key, CORRELATION
+            )
             for key, title in _PAIR_COLUMNS.items()
         ),
     ]

@@ -18,6 +18,7 @@ from ablation_hooks.report.sweep.measures import ABLATED, Measure, in_language, 
 from ablation_hooks.report.wording import MISSING, Unit
 
 HEAD_GRIDS = ("single", "all-but-one")
+_IN_SMALL_CELLS = {"*": "•", "†": "×"}
 _PALE = " Pale: at chance, so without verdicts, not pooled, and not setting the scale."
 
 
@@ -63,8 +64,8 @@ def _character_map(
     def character(place: tuple[str, str]) -> str:
         if place not in cells:
             return " "
-        if (verdict := cells[place]["verdict"]) and verdict != "matters":
-            return "." if verdict == "dispensable" else "?"
+        if cells[place]["verdict"] and (sign := mark(cells[place])) != "*":
+            return sign or "."
         return str(math.ceil(9 * (harm[place] / largest))) if harm[place] > 0 else "+" if harm[place] < 0 else "0"
 
     def column(eight: Sequence[str]) -> Column:
@@ -75,9 +76,10 @@ def _character_map(
     if measure.margin is None:
         note = f"One digit a head: its size {ninths}."
     else:
+        undone = "† it matters, but mostly through label bias or confidence; " * ("†" in map(character, cells))
         note = (
             f"One character a head. 1 to 9: it matters (q < {ALPHA}) and ablating hurts, {ninths}; + it matters and "
-            f"ablating helps; ? undecided; . {measure.within_margin}."
+            f"ablating helps; {undone}? undecided; . {measure.within_margin}."
         )
     return [column(heads[start : start + 8]) for start in range(0, len(heads), 8)], note
 
@@ -93,7 +95,9 @@ def effect_column(
 
     def shade(row: Row) -> str | None:
         effect = cells.get((row[key], name))
-        return None if effect is None or scale is None else scale.color(effect["estimate"] * scale.factor)
+        if effect is None or scale is None or effect["at_chance"]:
+            return None
+        return scale.color(effect["estimate"] * scale.factor)
 
     return Column(f"{header} ", cell, marked=True, shade=shade)
 
@@ -136,14 +140,16 @@ def sheet_key(maps: dict[str, Heatmap], grid: str, marks: str) -> str:
 
 
 def sheet(figure: Figure, maps: dict[str, Heatmap], marks: str) -> Figure:
-    """The figure with every language's map, for files. Small cells keep one mark; `marks` is their part of the key."""
+    """The figure with every language's map, for files. `marks` is the part of its key that explains the marks."""
     panels, key = list(maps.values()), figure.key
-    if len(panels) > 1 and panels[0].crowded and any(any(map(any, p.marks)) for p in panels):
+    used = {sign for chart in panels for row in chart.marks for sign in row if sign}
+    if len(panels) > 1 and panels[0].crowded and used:
         panels = [
-            replace(chart, marks=[["•" * (sign not in ("", "?")) for sign in row] for row in chart.marks])
+            replace(chart, marks=[[_IN_SMALL_CELLS.get(sign, "") for sign in row] for row in chart.marks])
             for chart in panels
         ]
-        key = key.replace(marks, f"• matters (q < {ALPHA}); the rest are dispensable or undecided.")
+        undone = "× matters, but mostly through label bias or confidence; " * ("†" in used)
+        key = key.replace(marks, f"• matters (q < {ALPHA}); {undone}no mark: small or undecided.")
     return replace(figure, panels=panels, key=key, media=Medium.FILES)
 
 

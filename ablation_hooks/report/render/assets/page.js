@@ -43,3 +43,8 @@ for (const figure of document.querySelectorAll("figure[data-figure]")) {
   figure.addEventListener("change", () => draw(figure));
   draw(figure);
 }
+
+for (const table of document.querySelectorAll("details[data-packed]")) {
+  const fill = async () => table.insertAdjacentHTML("beforeend", await unpacked(table.dataset.packed));
+  table.addEventListener("toggle", fill, { once: true });
+}
