@@ -187,7 +187,10 @@ def _explained(
 
     share = {name: part["estimate"] * np.sign(whole) for name, part in parts.items()}
     causes = {"unknown": ~known}
-    causes["information"] = (share["information"] >= np.abs(whole) / 2) & (parts["information"]["verdict"] == "matters")
+    informative = parts["information"]["verdict"] == "matters"
+    causes["information"] = informative & (share["information"] >= np.abs(whole) / 2)
+    # Losing information leaves an overconfident model still more so. That must not pass for confidence alone.
+    causes["mixed"] = informative & (share["information"] >= np.abs(whole) / 5)
     for name, other in (("label_bias", "confidence"), ("confidence", "label_bias")):
         causes[name] = (share[name] > np.maximum(np.abs(whole) / 2, 2 * share[other])) & (parts[name]["p"] < ALPHA)
     return table.assign(cause=np.where(matters, np.select(list(causes.values()), list(causes), "mixed"), ""))

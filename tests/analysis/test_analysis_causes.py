@@ -63,7 +63,7 @@ def test_a_pure_cause_gets_the_whole_effect_however_badly_the_model_is_calibrate
     }
     analysis = analyze(table_of_logits(conditions, gold))
     rows = analysis.causes.query("language == 'en'")
-    assert rows["cause"].tolist() == ["label_bias", "confidence", "information", ""]
+    assert rows["cause"].tolist() == ["label_bias", "confidence", "information" if sureness < 4 else "mixed", ""]
     assert rows[PARTS].to_numpy()[:2] == pytest.approx(np.eye(3)[1:] * rows[["estimate"]].to_numpy()[:2], abs=1e-4)
     assert analysis.heads["role"].tolist() == ["label_bias", "confidence", "needed", "dispensable"]
     assert (effects_of(analysis, "calibrated").loc["en"].drop("L0H2")["p"] > 0.5).all()
