@@ -82,26 +82,35 @@ def editing(model: nn.Module, layers: Iterable[Layer], edit: Edit) -> Iterator[N
     """
     places = places_of(model)
     chosen = [layer for layer in layers if places[layer].heads]
-    reached: set[Layer] = set()
-
-    def noted(z: Tensor, layer: Layer) -> Tensor:
-        reached.add(layer)
-        return edit(z, layer)
-
-    def check(module: nn.Module, *_: Any) -> None:
-        # LayerDrop skips layers in training, and an encoder's output may have been passed in.
-        if not reached and not module.training and any(layer.stack != "enc" for layer in chosen):
-            raise UserError(
-                f"The model ran without calling its layer {chosen[0]}, so no head was ablated. Pass the model as it "
-                "was before it was traced or exported."
-            )
-
     with ExitStack() as handles:
         handles.enter_context(eager())
+        # An encoder does not run if its output is passed in.
+        noted = handles.enter_context(must_reach(model, edit, any(layer.stack != "enc" for layer in chosen)))
         for layer in chosen:
             handles.enter_context(_attach(places[layer], layer, noted))
-        handles.enter_context(unwrapped(model).register_forward_hook(check))
         yield
+
+
+@contextmanager
+def must_reach(model: nn.Module, edit: Callable[..., Tensor], needed: bool = True) -> Iterator[Callable[..., Tensor]]:
+    """Yields `edit`, and refuses a forward pass that ends without having called it."""
+    reached = not needed
+
+    def noted(*arguments: Any) -> Tensor:
+        nonlocal reached
+        reached = True
+        return edit(*arguments)
+
+    def check(module: nn.Module, *_: Any) -> None:
+        # In training, LayerDrop skips layers.
+        if not reached and not module.training:
+            raise UserError(
+                "The model ran without calling its layers, so the hook changed nothing. Pass the model as it was "
+                "before it was traced or exported."
+            )
+
+    with unwrapped(model).register_forward_hook(check):
+        yield noted
 
 
 @contextmanager

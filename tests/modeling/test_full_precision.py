@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 from tiny import DEMO, assert_same_rows, classifier, tokenizer
 from training_tools import save_encoder, trained, write_cued
+from translation_tools import TINY, toy_files
 
 import ablation_hooks
 from ablation_hooks import UserError, sweep
@@ -102,3 +103,19 @@ def test_every_commands_function_takes_threads(name):
     assert "progress" in inspect.signature(function).parameters
     with pytest.raises(UserError, match="--threads is 0"):
         function(threads=0)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_translation_study_trains_in_fp32_too(monkeypatch, tmp_path):
+    seen = set()
+
+    def note(module, inputs, output):
+        if isinstance(module, torch.nn.Linear) and module.training:
+            seen.add((output.dtype, torch.get_float32_matmul_precision()))
+
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    torch.set_float32_matmul_precision("medium")
+    options = toy_files(tmp_path) | TINY | {"out": tmp_path / "out", "dtype": "fp32", "updates": 2}
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        ablation_hooks.compare_depths(**options)
+    assert seen == {(torch.float32, "highest")}

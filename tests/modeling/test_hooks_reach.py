@@ -60,7 +60,7 @@ def test_a_compiled_model_that_has_run_is_ablated_and_pushed(way):
     states = []
     for each in (model, plain):
         with push_language(each, DIRECTIONS, "bb"):
-            states.append(each(**INPUTS, output_hidden_states=way == "layer").logits)
+            states.append(each(**INPUTS).logits)
     assert_close(*states)
     assert_close(model(**INPUTS).logits, plain(**INPUTS).logits)
 
@@ -103,8 +103,9 @@ def test_a_traced_model_is_refused():
     model, source = small(), small().requires_grad_(False)
     traced = torch.jit.trace(lambda ids: source(ids).logits, INPUTS["input_ids"], check_trace=False)
     model.forward = lambda input_ids: traced(input_ids)
-    with pytest.raises(UserError, match="no head was ablated"), ablate(model, "L0H1"):
-        model(INPUTS["input_ids"])
+    for block in (ablate(model, "L0H1"), push_language(model, DIRECTIONS, "bb")):
+        with pytest.raises(UserError, match="changed nothing"), block:
+            model(INPUTS["input_ids"])
 
 
 def gradient(model):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ablation_hooks.errors import UserError, unknown
 from ablation_hooks.modeling.recomputation import recomputed_alike
-from ablation_hooks.modeling.sites import places_of, unwrapped
+from ablation_hooks.modeling.sites import must_reach, places_of, unwrapped
 from ablation_hooks.options import whole
 from ablation_hooks.runtime.eager import eager
 from ablation_hooks.studies.language_id.directions import LanguageDirections, load_directions
@@ -50,7 +50,7 @@ def push_language(
     if known.vocabulary not in (None, unwrapped(model).config.vocab_size):
         raise UserError(f"The directions were fitted on {known.model}, which has another vocabulary. Push that model.")
     vectors = torch.tensor(known.vectors[:count])
-    with editing_output(block, lambda hidden: pushed(hidden, vectors, strength)):
+    with must_reach(model, lambda hidden: pushed(hidden, vectors, strength)) as push, editing_output(block, push):
         yield
 
 

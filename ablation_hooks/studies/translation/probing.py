@@ -64,7 +64,7 @@ def probe_translation(
     with full_precision(processes.device):
         with silence_loading():
             loaded = translation_model(model, tokenizer, processes.device)
-            frozen = Frozen(_for_probing(copy.deepcopy(model) if loaded.model is model else loaded.model))
+            frozen = Frozen(_for_probing(copy.deepcopy(loaded.model) if isinstance(model, nn.Module) else loaded.model))
         encoding = Encoding(frozen.model.config, loaded.tokenizer, direction, settings.prefix, settings.max_length)
         parts = {"training": training, "validation": validation, "test": test}
         tokens = {name: encoding.tokens(pairs) for name, pairs in parts.items()}
