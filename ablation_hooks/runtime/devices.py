@@ -78,7 +78,8 @@ def full_precision(device: torch.device) -> Iterator[None]:
             f"{name}={value} lowers the precision of fp32, and cannot be undone in a running program. Start Python "
             "without it."
         )
-    with torch.inference_mode(False), torch.autocast(device.type, enabled=False), _without_tf32():
+    # autocast keeps its bf16 copies of weights until its outermost block ends, so training would use stale ones.
+    with torch.inference_mode(False), torch.autocast(device.type, enabled=False, cache_enabled=False), _without_tf32():
         yield
 
 

@@ -178,7 +178,7 @@ def test_a_run_and_its_report_tell_of_truncation_and_unknown_tokens(checkpoint, 
     assert f"(en {cut}" in output and "tokens in ru to its unknown token" in output
 
 
-def test_data_that_numbers_its_labels_in_another_order_is_warned_of(tmp_path):
+def test_data_that_numbers_its_labels_in_another_order_is_refused(tmp_path):
     model, rows = classifier(id2label=dict(enumerate(LABELS))), demo_rows("en")
     inputs = tokenizer()(
         *zip(*[list(row.values())[:2] for row in rows], strict=True), padding=True, return_tensors="pt"
@@ -187,7 +187,7 @@ def test_data_that_numbers_its_labels_in_another_order_is_warned_of(tmp_path):
         model.classifier.bias -= model(**inputs).logits.mean(dim=0)
         outputs = model(**inputs).logits.argmax(dim=1).tolist()
     text = quoted([row | {"label": (output + 1) % 3} for row, output in zip(rows, outputs, strict=True)])
-    with pytest.warns(UserWarning, match="scores 0%, and 100% with the labels swapped"):
+    with pytest.raises(UserError, match=r"scores 0%.*scores 100%.*the data numbers its labels"):
         sweep(model, tokenizer(), data=saved(tmp_path / "a.csv", text), grid="none", out=tmp_path / "run")
 
 

@@ -58,6 +58,16 @@ def test_reduced_products_are_off_inside_and_back_afterwards(way):
     assert state() == before
 
 
+def test_mixed_precision_inside_it_sees_each_update_of_the_weights():
+    layer, outputs = torch.nn.Linear(1, 1, bias=False), []
+    with full_precision(CPU):
+        for weight in (1.0, 2.0):
+            layer.weight.data.fill_(weight)
+            with torch.autocast("cpu", torch.bfloat16):
+                outputs.append(layer(torch.ones(1)).item())
+    assert outputs == [1, 2]
+
+
 def test_a_variable_that_cannot_be_undone_is_refused(monkeypatch, tmp_path):
     monkeypatch.setenv("ONEDNN_DEFAULT_FPMATH_MODE", "bf16")
     with pytest.raises(UserError, match="ONEDNN_DEFAULT_FPMATH_MODE=bf16"):
