@@ -53,6 +53,7 @@ _KEYS = {
     "unit_size": int,
     "fingerprints": {"weights": str, "data": dict},
 }
+_COUNTS = dict.fromkeys(("examples", "truncated", "tokens", "unknown"), int)
 _KEYS_TO_RESUME = {"settings": {"dtype": str}, "fingerprints": {"tokenizer": str, "hook": str}, "warnings": list}
 
 # Paths and names may change, since the fingerprints vouch for what they point to.
@@ -65,7 +66,10 @@ def read_manifest(folder: Path) -> Manifest:
     if not path.is_file():
         found = f"holds no {FILE_NAME}" if folder.is_dir() else "is not a folder"
         raise UserError(f"{folder} {found}. Name the --out folder of an `ablate run`.")
-    return read_versioned(path, FORMAT, _WHAT, _KEYS)
+    manifest = read_versioned(path, FORMAT, _WHAT, _KEYS)
+    if counts := manifest.get("counts"):
+        require_keys(path, _WHAT, manifest, {"counts": dict.fromkeys(counts, _COUNTS)})
+    return manifest
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -53,7 +53,8 @@ def read_to_resume(path: Path) -> Record:
     """With the keys that only `ablate finetune` needs, if it made the record."""
     record = read_record(path)
     if "recipe" in record:
-        keys = {"recipe": dict, "fingerprints": {"weights": str, "data": dict}}
+        parts = {code: {"split": str, "examples": int} for code in record["trained_on"]}
+        keys = {"recipe": dict, "fingerprints": {"weights": str, "data": dict}, "trained_on": parts}
         require_keys(path, _WHAT, record, keys | ({"history": list, "best_step": int} if record["finished"] else {}))
     return record
 

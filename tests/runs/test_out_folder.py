@@ -275,7 +275,7 @@ def test_the_published_studies_files_are_known_beforehand_and_recognised():
         ("run/run.json", "report out", "format settings settings.mode languages labels plan.examples unit_size"),
         ("run/run.json", "run --model model --data data --out out", "settings.dtype fingerprints.hook warnings"),
         ("adapter/training.json", "run --model out --data data --out run", "finished label_order premises.trained"),
-        ("adapter/training.json", "finetune --data data --out out", "task fingerprints.data best_step"),
+        ("adapter/training.json", "finetune --data data --out out", "task trained_on.en.split best_step"),
         ("prune/study.json", "prune --data data --out out", "command identity"),
         ("prune/pruned.json", "run --model out --data data --out run", "format heads"),
     ],
