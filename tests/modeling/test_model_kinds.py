@@ -4,6 +4,7 @@ import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import peft
 import pytest
@@ -11,7 +12,7 @@ import tiny_models
 import torch
 import transformers
 from huggingface_hub import constants
-from tiny import DEMO, LABELS, assert_same_rows, classifier, save_checkpoint, tokenizer
+from tiny import DEMO, LABELS, ROOT, assert_same_rows, classifier, save_checkpoint, tokenizer
 from tokenizers.processors import TemplateProcessing
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
@@ -97,9 +98,9 @@ def test_an_object_and_its_folder_give_the_same_run(model_type, tmp_path):
 
 def test_an_object_has_its_folders_training_record_until_its_weights_change(tmp_path):
     save_checkpoint(tmp_path)
-    (tmp_path / "training.json").write_text(json.dumps({"format": 1, "finished": True}))
+    record = Path(shutil.copy(ROOT / "models" / "mbert-nli-en" / "training.json", tmp_path))
     model = AutoModelForSequenceClassification.from_pretrained(tmp_path)
-    assert opened(model).training == opened(tmp_path).training == {"format": 1, "finished": True}
+    assert opened(model).training == opened(tmp_path).training == json.loads(record.read_bytes())
     model.classifier.bias.data += 1
     assert opened(model).training is None
 
