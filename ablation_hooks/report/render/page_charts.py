@@ -1,6 +1,7 @@
 """A chart as the JSON that plotly.js draws."""
 
 import html
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,8 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
     traces = [trace]
     if isinstance(scale, Scale):
         stops = np.linspace(0, 1, len(scale.colors))
-        bar = {"title": {"text": _text(scale.title), "side": "right"}, "thickness": 12, "outlinewidth": 0}
+        title = textwrap.fill(scale.title, max(rows * down // 8, 25))  # It stands along the bar, and would be cut off.
+        bar = {"title": {"text": _text(title), "side": "right"}, "thickness": 12, "outlinewidth": 0}
         bar |= {"lenmode": "pixels", "len": 480, "y": 1, "yanchor": "top"} if rows * down > 640 else {}
         trace |= {"zmin": scale.lowest, "zmax": scale.limit, "colorscale": list(zip(stops, scale.colors, strict=True))}
         trace["colorbar"] = bar | {"exponentformat": "none"}

@@ -171,7 +171,9 @@ def figures(analysis: Analysis) -> list[Block]:
                 axes = Axis("Language", languages), Axis("Layer", list(where(rows, language=whole)["layer"]))
                 rows = rows[rows["language"].isin(languages)]
                 chart = _map(ABLATED[grid], axes, rows, lambda row: (row["language"], row["layer"]), measure, scale)
-                chart = replace(chart, faded=_set_aside(rows))
+                weak = {language: f"{language} (at chance)" for language in _set_aside(rows)}
+                labels = [weak.get(language, language) for language in languages]
+                chart = replace(chart, rows=Axis("Language", labels), faded=set(weak.values()))
                 layer_views[(measure.noun,)] = Figure(file, title, caption, [chart], key + _PALE * bool(chart.faded))
                 continue
             maps = language_maps(rows, languages, measure, scale)
