@@ -106,6 +106,11 @@ class Heatmap:
     def crowded(self) -> bool:
         return len(self.columns.labels) > CROWDED
 
+    def subdued(self, row: int, column: int) -> bool:
+        """Whether a cell's mark is in `UNDECIDED_INK`, which would not show on a darker cell."""
+        undecided = self.crowded and self.marks[row][column] == "?"
+        return undecided and _lightness(self.scale.color(self.values[row, column])) > 205
+
     def outlined(self) -> list[tuple[int, int]]:
         """The row and column of each cell of the diagonal."""
         columns = {label: column for column, label in enumerate(self.columns.labels) if self.outline_diagonal}
@@ -228,5 +233,9 @@ def bars_of(title: str, rows: pd.DataFrame, label: str, parts: Mapping[str, str]
 
 def ink_on(background: str) -> str:
     """The text colour that can be read on `background`."""
-    red, green, blue = bytes.fromhex(background[1:])
-    return INK if 0.299 * red + 0.587 * green + 0.114 * blue > 125 else "#ffffff"
+    return INK if _lightness(background) > 125 else "#ffffff"
+
+
+def _lightness(color: str) -> float:
+    red, green, blue = bytes.fromhex(color[1:])
+    return 0.299 * red + 0.587 * green + 0.114 * blue

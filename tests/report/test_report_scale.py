@@ -16,6 +16,7 @@ from ablation_hooks.report.charts import Axis, Dots, Heatmap, Scale, Series
 from ablation_hooks.report.document import Figure, Section
 from ablation_hooks.report.paging import screen_panels
 from ablation_hooks.report.render.data import to_json
+from ablation_hooks.report.render.page_charts import plotly_chart
 from ablation_hooks.report.render.print_figures import canvas_of
 from ablation_hooks.report.render.terminal import print_section
 from ablation_hooks.report.sweep import agreement, effect_maps
@@ -93,6 +94,13 @@ def test_many_categories_take_several_panels_on_one_range():
     assert max(len(piece.categories.labels) for piece in pieces) <= 40
     ((low, high),) = {piece.limits for piece in pieces}
     assert low < -1 and high > 200
+
+
+def test_an_undecided_mark_is_grey_only_where_grey_shows():
+    chart = heatmap("", layers(1), heads(64))
+    chart.marks[0][:] = "?" * 64
+    (marks,) = plotly_chart(chart)["data"][0]["text"]
+    assert "color" in marks[0] and marks[63] == "?"
 
 
 def in_terminal(section):

@@ -79,6 +79,13 @@ def _interval_ends(series: Series) -> np.ndarray:
     return np.column_stack([series.low, series.high, np.full(len(series.low), np.nan)]).ravel()
 
 
+def _mark(chart: Heatmap, row: int, column: int) -> str:
+    mark = _text(chart.marks[row][column])
+    if chart.subdued(row, column):
+        return f'<span style="color:{UNDECIDED_INK}">{mark}</span>'
+    return "<b>*</b>" if mark == "*" else mark
+
+
 def _heatmap(chart: Heatmap) -> dict[str, Any]:
     rows, columns = chart.values.shape
     scale = chart.scale
@@ -86,12 +93,11 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
     # In pixels. Numbers that would not fit their cells are left to the hover text.
     across, down = min(42, _WIDEST_CELLS / columns), 32 if rows <= 20 else 20 if rows <= 40 else 13
     marks = chart.marks if longest <= 1 or across >= 6 * longest else []
-    looks = {"*": "<b>*</b>"} | ({"?": f'<span style="color:{UNDECIDED_INK}">?</span>'} if chart.crowded else {})
     font = {"tickfont": {"size": 13 if min(across, down) >= 18 else 11}}
     trace: dict[str, Any] = {
         "type": "heatmap",
         "z": chart.values.round(8),
-        "text": [[looks.get(mark) or _text(mark) for mark in row] for row in marks],
+        "text": [[_mark(chart, row, column) for column in range(columns)] for row in range(len(marks))],
         "texttemplate": "%{text}" if marks else "",
         "textfont": {"size": min(15 if longest <= 1 else 10 if columns > 10 else 12, 0.85 * min(across, down))},
         "hovertext": [[_text(detail) for detail in row] for row in chart.details],

@@ -166,7 +166,7 @@ def _cells(axes: Axes, chart: Heatmap, colors: ScalarMappable, x: float, y: floa
     readable = longest <= 1 or _mark_size(cell, longest) >= 4
     for (row, column), value in np.ndenumerate(chart.values):
         if (mark := chart.marks[row][column]) and readable:
-            ink = UNDECIDED_INK if mark == "?" and chart.crowded else ink_on(chart.scale.color(value))
+            ink = UNDECIDED_INK if chart.subdued(row, column) else ink_on(chart.scale.color(value))
             marks.setdefault((printable(mark), ink), []).append((x + (column + 0.5) * cell, y + (row + 0.5) * cell))
     for start, stop in chart.faded_spans():
         corner, height = (x, y + start * cell), (stop - start) * cell
