@@ -61,7 +61,8 @@ class TaskConfig:
         """The task's code for a language's code or name. Any other language is in lower case."""
         names = {folded(about["name"]): code for code, about in self.languages.items() if "name" in about}
         own = names | {folded(code): code for code in self.languages}
-        return own.get(folded(text)) or unicodedata.normalize("NFC", text.strip().lower())
+        code = unicodedata.normalize("NFKC", text.strip().lower())
+        return own.get(folded(text)) or own.get(code, code)
 
     def canonical_split(self, text: str) -> str | None:
         """The split that a word of a file's name stands for, also if it is a usual one that the task lacks."""

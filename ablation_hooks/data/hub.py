@@ -93,7 +93,7 @@ class Repository:
             except Exception as error:  # The cache may hold all that is needed.
                 self._failure = error
         if self._listing_path.is_file():
-            return read_versioned(self._listing_path, _FORMAT, "a list of a data set's files", {"files": list})
+            return read_versioned(self._listing_path, _FORMAT, "a list of files", {"revision": str, "files": list})
         return {"files": []}
 
     @property

@@ -49,7 +49,7 @@ def same_language(first: str, second: str) -> bool:
 
 def are_languages(values: Iterable[object]) -> bool:
     """Whether a column with these values gives languages. Stops at the first that cannot be one."""
-    distinct = set()
+    distinct: set[str] = set()
     for value in values:
         if isinstance(value, str) and len(value) <= 40 and len(distinct) < _MOST_LANGUAGES:
             distinct.add(value)
@@ -85,5 +85,5 @@ def _english_names() -> dict[str, str]:
 @cache
 def _own_names() -> dict[str, str]:
     """Of the languages with a two-letter code. Each is a file to read, so this waits until it is needed."""
-    codes = [code for code in _english().languages if len(code) == 2 and localedata.exists(code)]
+    codes = [code for code in map(str, _english().languages) if len(code) == 2 and localedata.exists(code)]
     return {_spaced(name): code for code in codes if (name := Locale(code).languages.get(code))}

@@ -100,7 +100,7 @@ def is_patterned(labels: np.ndarray, longest_cycle: int = _LONGEST_CYCLE) -> boo
     lags = range(1, min(longest_cycle, len(labels) // 2) + 1)
     # Sorted labels change once for each label, however few rows each has.
     is_sorted = np.count_nonzero(labels[1:] != labels[:-1]) < len(np.unique(labels))
-    return is_sorted or any(np.mean(labels[lag:] == labels[:-lag]) >= 0.8 for lag in lags)
+    return bool(is_sorted) or any(np.mean(labels[lag:] == labels[:-lag]) >= 0.8 for lag in lags)
 
 
 def correlation(first: np.ndarray, second: np.ndarray, labels: np.ndarray, detrend: bool = False) -> float:

@@ -108,7 +108,7 @@ def test_shards_are_one_language_and_the_hubs_pooled_folder_is_none(tmp_path):
 
 def test_a_language_column_without_ids_makes_nothing_parallel(tmp_path):
     rows = with_languages({"NA": "de", "English": "en", "no": "es"})
-    rows[3]["language"] = " na "
+    rows[3]["language"], rows[4]["language"] = " na ", "\uff4e\uff41"
     splits = read(saved(tmp_path / "nli.csv", quoted(rows)))
     assert list(splits) == ["en", "na", "no"] and rows_of(splits["na"]) == demo_rows("de")
     assert not are_parallel(splits) and "give them an id column" in data_warnings(splits)[0]
