@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ablation_hooks.analysis.pipeline import analyze as analyze
-    from ablation_hooks.engine.driver import sweep as sweep
     from ablation_hooks.errors import UserError as UserError
     from ablation_hooks.hooks.ablation import ablate as ablate
     from ablation_hooks.hooks.calling import Site as Site
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
     from ablation_hooks.modeling.architectures import register_architecture as register_architecture
     from ablation_hooks.pruning.driver import prune as prune
     from ablation_hooks.pruning.export import load_pruned as load_pruned
+    from ablation_hooks.runs.metrics import Metric as Metric
     from ablation_hooks.runs.run import Run as Run
     from ablation_hooks.runs.run import load_run as load_run
     from ablation_hooks.studies.language_id.directions import LanguageDirections as LanguageDirections
@@ -23,12 +23,17 @@ if TYPE_CHECKING:
     from ablation_hooks.studies.translation.depth import compare_depths as compare_depths
     from ablation_hooks.studies.translation.probing import probe_translation as probe_translation
     from ablation_hooks.studies.winograd.driver import winograd_heads as winograd_heads
+    from ablation_hooks.sweeps.driver import sweep as sweep
+    from ablation_hooks.tasks.custom import Task as Task
+    from ablation_hooks.tasks.registry import register_task as register_task
 
 # Imported on first use: `ablate --help` and the analysis must not wait for torch.
 _HOMES = {
     "LanguageDirections": "studies.language_id.directions",
+    "Metric": "runs.metrics",
     "Run": "runs.run",
     "Site": "hooks.calling",
+    "Task": "tasks.custom",
     "UserError": "errors",
     "ablate": "hooks.ablation",
     "analyze": "analysis.pipeline",
@@ -42,8 +47,9 @@ _HOMES = {
     "push_language": "studies.language_id.push",
     "register_architecture": "modeling.architectures",
     "register_hook": "hooks.registry",
+    "register_task": "tasks.registry",
     "study_language_id": "studies.language_id.driver",
-    "sweep": "engine.driver",
+    "sweep": "sweeps.driver",
     "winograd_heads": "studies.winograd.driver",
 }
 __all__ = list(_HOMES)

@@ -1,16 +1,20 @@
 """Short digests that are the same in every process: seeds, and fingerprints of tensors and code."""
 
 import ast
+import linecache
+import re
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from enum import Enum
-from functools import partial
+from functools import cache, cached_property, partial
 from pathlib import PurePath
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import xxhash
+
+_WRAPPERS = (MethodType, staticmethod, classmethod, property, cached_property, type(cache(len)))
 
 
 def digest(*parts: object) -> str:
@@ -31,19 +35,16 @@ def tensor_digest(tensor: Any) -> str:
     return digest(tuple(values.shape), xxhash.xxh3_64_hexdigest(values.contiguous().numpy()))
 
 
-def source_digest(source: bytes) -> str:
-    """Of a Python file, blind to its comments, docstrings and layout."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node):
-            node.body = node.body[1:]
-    return digest(ast.unparse(tree))
+def source_digest(source: bytes, portable: bool = True) -> str:
+    """Of a Python file, blind to its comments, docstrings and layout. Only a `portable` one holds across Pythons."""
+    tree = _parsed(source)
+    return digest(_syntax(tree) if portable else ast.unparse(tree))
 
 
-def function_digest(function: Callable[..., Any] | None) -> str:
-    """Of a function's code and of the values and neighbouring functions that it reads."""
+def code_digest(code: object, portable: bool = True) -> str:
+    """Of a function or a class, and of the values and neighbouring functions that it reads. It serves for data too."""
     seen: set[int] = set()
-    home = getattr(getattr(function, "func", function), "__module__", None)
+    home = getattr(getattr(code, "func", code), "__module__", None)
 
     def describe(value: Any) -> Iterator[object]:
         if isinstance(value, str | bytes | int | float | range | slice | Enum | PurePath | None):
@@ -58,36 +59,88 @@ def function_digest(function: Callable[..., Any] | None) -> str:
         elif hasattr(type(value), "__array__"):
             yield value.__array__().tolist()
         elif isinstance(value, CodeType):
-            yield from describe((value.co_code, value.co_names, value.co_consts))
+            syntax = _source_syntax(value) if portable else None
+            yield from [syntax] if syntax else describe((value.co_code, value.co_names, value.co_consts))
         elif isinstance(value, partial):
             yield from describe((value.func, value.args, *value.keywords.items()))
         elif id(value) not in seen:
             seen.add(id(value))
-            if isinstance(value, FunctionType):
-                yield from describe(_reads(value) if value.__module__ == home else value.__qualname__)
-            elif isinstance(value, list | dict):
-                yield from describe(tuple(value.items() if isinstance(value, dict) else value))
-            elif type(value).__module__ == home and hasattr(value, "__dict__"):
-                yield from describe((*vars(type(value)).values(), *vars(value).items()))
-            elif hasattr(type(value), "named_parameters"):
-                yield from describe(tuple(value.state_dict().items()))
-            elif isinstance(value, Namespace | SimpleNamespace) or is_dataclass(type(value)):
-                yield from describe(tuple(getattr(value, "__dict__", {}).items()))
+            yield from describe(members(value))
 
-    return digest(*describe(function))
+    def members(value: Any) -> object:
+        if isinstance(value, FunctionType):
+            return _reads(value, portable) if value.__module__ == home else value.__qualname__
+        if isinstance(value, list | dict):
+            return tuple(value.items() if isinstance(value, dict) else value)
+        if portable and isinstance(value, type):
+            own = (item for each in value.__mro__ if each.__module__ == home for item in vars(each).items())
+            return tuple(item for item in own if not item[0].startswith("__") or isinstance(item[1], FunctionType))
+        if portable and isinstance(value, _WRAPPERS):
+            return tuple(getattr(value, name, None) for name in ("__func__", "__self__", "fget", "func", "__wrapped__"))
+        if type(value).__module__ == home and hasattr(value, "__dict__"):
+            return *([type(value)] if portable else vars(type(value)).values()), *vars(value).items()
+        if hasattr(type(value), "named_parameters"):
+            return tuple(value.state_dict().items())
+        if portable and isinstance(value, Mapping):
+            return tuple(value.items())
+        is_data = portable and not callable(code)
+        if is_data and not hasattr(value, "__dict__"):
+            return re.sub(r" at 0x\w+", "", repr(value))
+        if is_data or isinstance(value, Namespace | SimpleNamespace) or is_dataclass(type(value)):
+            return tuple(getattr(value, "__dict__", {}).items())
+        return ()
+
+    return digest(*describe(code))
 
 
-def _reads(function: FunctionType) -> tuple[Any, ...]:
-    def names(code: CodeType) -> Iterator[str]:
-        yield from code.co_names
-        for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                yield from names(constant)
-
+def _reads(function: FunctionType, portable: bool) -> tuple[Any, ...]:
+    names = [name for code in _nested(function.__code__) for name in code.co_names]
     return (
         function.__code__,
         function.__defaults__,
         *(function.__kwdefaults__ or {}).items(),
         *(cell.cell_contents for cell in function.__closure__ or () if not repr(cell).endswith("empty>")),
-        *(function.__globals__.get(name) for name in names(function.__code__)),
+        *(function.__globals__.get(name) for name in (sorted(set(names)) if portable else names)),
     )
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _source_syntax(code: CodeType) -> object:
+    """Bytecode changes with Python. It must serve all the same where the source is gone, or was edited since."""
+    source = "".join(linecache.getlines(code.co_filename))
+    try:
+        compiled = _nested(compile(source, code.co_filename, "exec", dont_inherit=True))
+    except SyntaxError:
+        return None
+    # Several lambdas may begin on one line.
+    alike = [each for each in compiled if (each.co_firstlineno, each.co_name) == (code.co_firstlineno, code.co_name)]
+    nodes = [
+        (node.args, node.body)
+        for node in ast.walk(_parsed(source))
+        if isinstance(node, ast.FunctionDef | ast.Lambda)
+        and code.co_firstlineno == min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+    ]
+    return (_syntax(nodes), alike.index(code)) if code in alike else None
+
+
+def _parsed(source: str | bytes) -> ast.Module:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node):
+            node.body = node.body[1:]
+    return tree
+
+
+def _syntax(node: object) -> object:
+    """Without empty fields, which is what a newer Python adds to old code."""
+    if isinstance(node, list | tuple):
+        return [_syntax(each) for each in node]
+    if not isinstance(node, ast.AST):
+        return node
+    return type(node).__name__, [(name, _syntax(own)) for name, own in ast.iter_fields(node) if own not in (None, [])]

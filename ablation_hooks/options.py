@@ -22,7 +22,7 @@ class Options:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
         """From a function's keywords or a command's flags, among which None asks for the default."""
-        known = [each.name for each in fields(cls)]
+        known = cls.names()
         for name in options:
             if name not in known:
                 raise unknown("option", name, known)
@@ -32,6 +32,10 @@ class Options:
                 f"--max-length is {given['max_length']:,}, and the limit is {LONGEST:,} tokens. Give a smaller one."
             )
         return cls(**cls._with_defaults(given))
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [each.name for each in fields(cls) if each.metadata]
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ablation_hooks.engine.products import Product
+from ablation_hooks.engine.linear import Matmul
 
 # Where each product has its left operand.
 _LEFT = {"mm": 0, "bmm": 0, "_int_mm": 0, "_linear_pointwise": 0, "linear": 0, "addmm": 1}
@@ -45,7 +45,7 @@ def best_rate(dtype: torch.dtype, device: torch.device) -> float:
     kernels: list[Callable[[], Tensor]] = [
         lambda: (torch._int_mm if dtype == torch.int8 else torch.mm)(tokens, weight.T)
     ]
-    product = Product([layer])
+    product = Matmul.of(layer)
     if own := {torch.float32: product.exact, torch.bfloat16: product.in_bf16}.get(dtype):
         kernels.append(lambda: own(tokens))
     return 2 * rows * weight.numel() / min(_seconds(kernel) for kernel in kernels for _ in range(30))

@@ -8,7 +8,7 @@ from ablation_hooks.options import Options, flag
 
 
 def add(parser: argparse.ArgumentParser, kind: type[Options]) -> None:
-    for option in fields(kind):
+    for option in (each for each in fields(kind) if each.metadata):
         parser.add_argument(flag(option.name), **option.metadata)
     add_threads(parser)
 
@@ -18,4 +18,4 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
 
 
 def given(arguments: argparse.Namespace, kind: type[Options]) -> dict[str, Any]:
-    return {each.name: value for each in fields(kind) if (value := getattr(arguments, each.name)) is not None}
+    return {each.name: value for each in fields(kind) if (value := getattr(arguments, each.name, None)) is not None}

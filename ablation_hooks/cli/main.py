@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_: errors.print(
                 Text.assemble(("Warning: ", "yellow"), str(message))
             )
-            arguments = _parser().parse_args(words)
+            arguments = _parsed(words)
             arguments.main(arguments, Console())
     except Exception as error:
         message = str(error) if isinstance(error, UserError) else advice_for(error)
@@ -59,6 +59,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         errors.print("Stopped. Finished work is kept; the same command goes on from there.")
         return _INTERRUPTED
     return 0
+
+
+def _parsed(words: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    arguments, others = parser.parse_known_args(words)
+    if others and "add_more" in arguments:
+        arguments.add_more(arguments)
+    return parser.parse_args(words)
 
 
 def _parser() -> argparse.ArgumentParser:

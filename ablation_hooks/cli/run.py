@@ -1,13 +1,15 @@
 """`ablate run`."""
 
 import argparse
+from functools import partial
 from typing import Any
 
 from rich.console import Console
 
 from ablation_hooks.cli import flags, process
 from ablation_hooks.cli.report import print_short
-from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
+from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings, kind_of
+from ablation_hooks.options import flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,17 +19,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"a checkpoint or a PEFT adapter (default: {DEFAULT_MODEL})",
     )
     flags.add(parser, Settings)
+    parser.set_defaults(add_more=partial(_add_task_options, parser), task_flags=())
+
+
+def _add_task_options(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """Those of a plugin's task, which only the other arguments can name."""
+    if arguments.task and kind_of(arguments.task) == "custom":
+        from ablation_hooks.sweeps.arguments import plugin_task
+
+        options = plugin_task(arguments.task, arguments.plugins).options()
+        for name in options.keys() - Settings.names():
+            kind: Any = options[name].kind
+            how: Any = {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind}
+            parser.add_argument(flag(name), **how)
+        parser.set_defaults(task_flags=list(options))
 
 
 def main(arguments: argparse.Namespace, console: Console) -> None:
-    options = flags.given(arguments, Settings)
+    options = flags.given(arguments, Settings) | {name: getattr(arguments, name) for name in arguments.task_flags}
     sweep_and_print(arguments.model, options, arguments.threads, console)
 
 
 def sweep_and_print(model: str | None, options: dict[str, Any], threads: int | None, console: Console) -> None:
-    Settings.of(options)  # Refuses a wrong option before the slow imports.
+    if kind_of(options.get("task", Settings.task)) != "custom":
+        Settings.of(options)  # Refuses a wrong option before the slow imports.
     process.set_up(threads)
-    from ablation_hooks.engine.driver import sweep
+    from ablation_hooks.sweeps.driver import sweep
 
     run = sweep(model, progress=console, **options)
     if process.finish():

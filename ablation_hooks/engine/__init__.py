@@ -1,1 +1,1 @@
-"""Running models: the sweep, and the loading, options, processes and kept work that all commands share."""
+"""How scores are computed: the executors, their verification, and precision. It imports no task."""

@@ -1,72 +1,162 @@
-"""A tokenized example, and the hook as the sweep applies it to one."""
+"""A tokenized example, and the padded batch that several of them make."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from ablation_hooks.digests import seed_of
-from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.calling import Prepared, Site, example_seed, replacement, seeded, with_heads_replaced
-from ablation_hooks.hooks.conditions import Layer, Layout
-from ablation_hooks.hooks.registry import Hook, failure
+
+@dataclass(frozen=True)
+class Tokenized:
+    """One row of a batch, without padding and on the CPU."""
+
+    inputs: dict[str, Tensor]
+    """The model's arguments, each `[position]`. An `attention_mask` may be `[query, key]`, true where visible."""
+    text_ids: Tensor | None = None
+    """For each of `input_ids`, the number of the text that it comes from; -1 for a special token."""
+    scored: Sequence[tuple[int, int]] = ()
+    """Pairs of a position, and a token whose log-probability is wanted there."""
+    note: Any = None
+    """For the task's own use."""
+
+    def __len__(self) -> int:
+        return len(self.inputs["input_ids"]) + len(self.inputs.get("decoder_input_ids", ()))
+
+    def tokens(self, stack: str) -> tuple[Tensor, Tensor | None]:
+        """The token ids and text ids that a stack sees. A decoder reads the second text, after its start token."""
+        if stack in ("dec", "cross") and (ids := self.inputs.get("decoder_input_ids")) is not None:
+            return ids, torch.where(torch.arange(len(ids)) > 0, 1, -1)
+        return self.inputs["input_ids"], self.text_ids
 
 
 @dataclass(frozen=True)
 class Example:
-    """`inputs` are the model's arguments, each `[1, position]`, without padding and on the CPU."""
-
     language: str
     item: int
-    inputs: dict[str, Tensor]
+    sequences: Sequence[Tokenized]
+    value: Any = None
+    """The example as the task gave it."""
+    merged: Sequence[Tokenized] | None = None
+    """Fewer or shorter sequences with the same scores, such as a prefix tree. The loop does not use them."""
+    principal: Tokenized | None = None
+    """What stands for the example in a hook's seeds and reference sample, if not its first sequence."""
 
     def __len__(self) -> int:
-        return self.inputs["input_ids"].shape[1]
+        return max(map(len, self.sequences))
 
-    def on(self, device: torch.device) -> dict[str, Tensor]:
-        return {name: value.to(device, non_blocking=True) for name, value in self.inputs.items()}
+    @property
+    def representative(self) -> Tokenized:
+        return self.principal or self.sequences[0]
+
+    def compact(self) -> "Example":
+        return replace(self, sequences=self.merged, principal=self.representative) if self.merged else self
+
+
+class Targets(NamedTuple):
+    """A batch's scored tokens. `positions` is `[row, place]`, and the others are `[row, scored token]`."""
+
+    positions: Tensor
+    places: Tensor
+    tokens: Tensor
+    mask: Tensor
 
 
 @dataclass(frozen=True)
-class Intervention:
-    """Calls the hook on one example at a time, with the global random numbers seeded by that example.
+class Batch(Mapping[str, Tensor]):
+    """The model's inputs, padded on the right. An example has one row, unless its task encodes it as several."""
 
-    Whatever the hook does, its result cannot then depend on the batch, the process or a resume.
-    """
+    inputs: dict[str, Tensor]
+    encoded: Sequence[Example]
+    targets: Targets | None = field(repr=False)
 
-    hook: Hook
-    layout: Layout
-    prepared: Prepared
-    seed: int
+    @classmethod
+    def of(cls, examples: Sequence[Example], model: Any) -> "Batch":
+        rows = [each for example in examples for each in example.sequences]
+        pad = getattr(model.config.get_text_config(), "pad_token_id", None)
+        fills = dict.fromkeys(("input_ids", "decoder_input_ids"), max(pad or 0, 0)) | {"labels": -100}
+        inputs = {name: _padded([row.inputs[name] for row in rows], fills.get(name, 0)) for name in rows[0].inputs}
+        for ids, mask in (("input_ids", "attention_mask"), ("decoder_input_ids", "decoder_attention_mask")):
+            if ids in inputs and mask not in inputs:
+                inputs[mask] = _padded([torch.ones_like(row.inputs[ids]) for row in rows])
+        if (visible := inputs["attention_mask"]).dim() == 3:
+            inputs["attention_mask"] = (~visible * torch.finfo(model.dtype).min)[:, None].to(model.dtype)
+        inputs = {name: value.to(model.device, non_blocking=True) for name, value in inputs.items()}
+        return cls(inputs, examples, _targets(rows, model.device))
 
-    def replacement(self, z: Tensor, layer: Layer, example: Example) -> Tensor:
-        """`z` and the result are `[position, head, d_head]`."""
-        site = Site(
-            stack=layer.stack,
-            layer=layer.number,
-            heads=tuple(self.layout[layer]),
-            mask=torch.ones(1, len(z), dtype=torch.bool, device=z.device),
-            language=example.language,
-            items=(example.item,),
-            prepared=self.prepared.get(layer, {}),
-            _seeds=lambda: [example_seed(self.seed, example.inputs["input_ids"][0])],
+    @property
+    def examples(self) -> list[Any]:
+        """As the task gave them."""
+        return [example.value for example in self.encoded]
+
+    @property
+    def rows(self) -> list[slice]:
+        """Each example's rows."""
+        ends = list(accumulate(len(example.sequences) for example in self.encoded))
+        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    @property
+    def sequences(self) -> list[tuple[Example, Tokenized]]:
+        """What each row holds."""
+        return [(example, each) for example in self.encoded for each in example.sequences]
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.inputs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.inputs)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+
+class Copies:
+    """A batch made of copies of another's examples, and the matching rows of what was cached for that one."""
+
+    def __init__(self, source: Batch, examples: Sequence[int]) -> None:
+        spans, self._size = source.rows, len(source["input_ids"])
+        rows = [row for example in examples for row in range(spans[example].start, spans[example].stop)]
+        self._index = torch.tensor(rows).to(source["input_ids"].device, non_blocking=True)
+        self._is_tiled = rows == list(range(self._size)) * (len(rows) // self._size)
+        self.batch = Batch(
+            {name: self.gathered(value) for name, value in source.items()},
+            [source.encoded[example] for example in examples],
+            source.targets and Targets(*map(self.gathered, source.targets)),
         )
-        seed = seed_of(self.seed, example.language, example.item, str(layer))
-        with blaming(self.hook, self.hook.function), seeded(seed, z.device):
-            return replacement(self.hook, z[None].float(), site)[0]
 
-    def apply(self, z: Tensor, layer: Layer, example: Example, ablated: Sequence[int]) -> Tensor:
-        return with_heads_replaced(z, self.replacement(z, layer, example).to(z), self.layout[layer], ablated)
+    def gathered(self, cached: Any) -> Any:
+        """Whatever in `cached` is not by row stays as it is, such as T5's position biases."""
+        if isinstance(cached, tuple | list):
+            return type(cached)(map(self.gathered, cached))
+        is_by_row = isinstance(cached, Tensor) and cached.shape[:1] == (self._size,)
+        return cached[self._index.to(cached.device)] if is_by_row else cached
+
+    def tile(self, cached: Tensor) -> Tensor:
+        """The rows that, repeated, match the copies. It saves `gathered`'s copy where it can."""
+        return cached if self._is_tiled else self.gathered(cached)
+
+    def matches(self, values: Tensor, cached: Tensor) -> bool:
+        """Whether both are `[row, position, width]`. An expert of a mixture sees only some tokens."""
+        is_alike = values.dim() == cached.dim() == 3 and values.shape[1] == cached.shape[1]
+        return is_alike and (len(values), len(cached)) == (len(self._index), self._size)
 
 
-@contextmanager
-def blaming(hook: Hook, function: object) -> Iterator[None]:
-    """Turn an error inside a plugin into a message with its file and line."""
-    try:
-        yield
-    except (UserError, torch.OutOfMemoryError):
-        raise
-    except Exception as error:
-        raise UserError(f"The hook {hook.name!r} failed: {failure(error, hook.file, function)}") from error
+def _padded(rows: Sequence[Tensor], fill: int = 0) -> Tensor:
+    if rows[0].dim() == 2:
+        longest = max(map(len, rows))
+        rows = [F.pad(row, (0, longest - len(row))) for row in rows]
+    return pad_sequence(list(rows), batch_first=True, padding_value=fill)
+
+
+def _targets(rows: Sequence[Tokenized], device: torch.device) -> Targets | None:
+    if not any(row.scored for row in rows):
+        return None
+    parts = []
+    for row in rows:
+        positions, tokens = torch.tensor(row.scored, dtype=torch.long).view(-1, 2).T
+        parts.append((*positions.unique(return_inverse=True), tokens, tokens >= 0))
+    return Targets(*(_padded(each).to(device, non_blocking=True) for each in zip(*parts, strict=True)))

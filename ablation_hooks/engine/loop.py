@@ -1,51 +1,44 @@
-"""The reference: the model's own forward pass, once for each example and condition."""
+"""The reference executor: the model's own forward pass, once for each example and condition."""
 
-import warnings
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ablation_hooks.engine.examples import Example, Intervention
-from ablation_hooks.errors import first_line
-from ablation_hooks.hooks.conditions import Condition, Layer
-from ablation_hooks.modeling.sites import editing, unwrapped
+from ablation_hooks.engine.examples import Batch, Example
+from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores, forward
+from ablation_hooks.engine.intervention import Intervention, surely_editing
+from ablation_hooks.engine.readout import token_scores
+from ablation_hooks.hooks.conditions import NO_HEADS, Condition, Layer
 
 
-@torch.no_grad()
-def looped_logits(
-    model: nn.Module, example: Example, conditions: Sequence[Condition], intervention: Intervention
-) -> Tensor:
-    """`[condition, label]`."""
-    inputs = example.on(unwrapped(model).device)
+class Loop(Executor):
+    name = "loop"
 
-    def logits(condition: Condition) -> Tensor:
+    def begin(self, examples: Sequence[Example], intervention: Intervention, precision: str) -> Pass:
+        return _LoopPass(self.task, examples, intervention)
+
+
+class _LoopPass(Pass):
+    @cached_property
+    def baseline(self) -> Scores:  # type: ignore[override]
+        return Scores.joined(self._scores(example, NO_HEADS) for example in self.examples).cpu()
+
+    def _ablated(self, pairs: Sequence[Pair], precision: str, budget: int) -> Iterator[tuple[list[int], Scores]]:
+        for place, pair in enumerate(pairs):
+            yield [place], self._scores(self.examples[pair.example], pair.condition)
+
+    @torch.no_grad()
+    def _scores(self, example: Example, condition: Condition) -> Scores:
         def edit(z: Tensor, layer: Layer) -> Tensor:
-            return intervention.apply(z[0], layer, example, condition.heads[layer])[None]
+            rows, heads = zip(z, example.sequences, strict=True), condition.heads[layer]
+            return torch.stack([self.intervention.apply(row, layer, example, each, heads) for row, each in rows])
 
-        with editing(model, condition.heads, edit):
-            return model(**inputs).logits
-
-    return torch.cat([logits(condition) for condition in conditions])
-
-
-def ablating_rows(
-    model: nn.Module, rows: Sequence[Condition], example: Example, intervention: Intervention
-) -> AbstractContextManager[None]:
-    """Each row of the batch under its own condition."""
-
-    def edit(z: Tensor, layer: Layer) -> Tensor:
-        pairs = zip(z, (row.heads.get(layer) for row in rows), strict=True)
-        return torch.stack(
-            [intervention.apply(each, layer, example, heads) if heads else each for each, heads in pairs]
-        )
-
-    return editing(model, {layer for row in rows for layer in row.heads}, edit)
-
-
-def warn_of_loop(failure: Exception) -> None:
-    cause = first_line(failure)
-    warnings.warn(
-        f"The fast sweep cannot be used ({cause}), so the run uses the plain loop, exact and slower.", stacklevel=3
-    )
+        model = self.task.model
+        batch = Batch.of([example], model)
+        with surely_editing(model, condition.heads, edit):
+            outputs = forward(model, batch)
+        if batch.targets:
+            outputs = token_scores(outputs.logits.take_along_dim(batch.targets.positions[..., None], 1), batch.targets)
+        return self.task.scores(outputs, batch)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ablation_hooks.digests import seed_of
 from ablation_hooks.engine.settings import Settings, check_conditions
-from ablation_hooks.hooks.conditions import BASELINE, Condition, Layout, grid_conditions, resolve_condition
+from ablation_hooks.hooks.conditions import NO_HEADS, Condition, Layout, grid_conditions, resolve_condition
 from ablation_hooks.runs.units import DamagedUnit, read_units, unit_path
 
 
@@ -19,7 +19,7 @@ def planned_conditions(settings: Settings, layout: Layout) -> list[Condition]:
     sizes = [len(heads) for heads in layout.values() if heads]
     in_grids = sum(len(sizes) if grid == "layer" else sum(sizes) for grid in settings.grid if grid != "none")
     check_conditions(1 + in_grids + len(settings.heads))
-    conditions = [Condition(BASELINE, {})]
+    conditions = [NO_HEADS]
     conditions += [each for grid in settings.grid if grid != "none" for each in grid_conditions(grid, layout)]
     conditions += [resolve_condition(heads, layout) for heads in settings.heads]
     return list({condition.name: condition for condition in conditions}.values())

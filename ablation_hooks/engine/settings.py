@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import Any
 
@@ -11,7 +11,7 @@ from ablation_hooks.data.layouts import default_split
 from ablation_hooks.data.registry import get_task, is_task
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.conditions import GRIDS
-from ablation_hooks.options import DTYPES, LONGEST, Options, flag, names, option
+from ablation_hooks.options import DTYPES, LONGEST, Options, flag, names, option, switch
 
 DEFAULT_MODEL = "mbert-xnli-all"
 MODES = ("exact", "screened")
@@ -19,8 +19,24 @@ HARNESS = "lm-eval:"
 TRANSLATION = "translation"
 # Far above real use: a model with 126 layers of 128 heads has 32,383 conditions in all three grids.
 MOST_CONDITIONS = 100_000
-# The harness's tasks choose their own split, and its prompts are as long as the model allows.
-_HARNESS_DEFAULTS = {"split": "", "max_length": sys.maxsize}
+BUILT_IN = {TRANSLATION: "Line-aligned text, scored by teacher forcing: give --source and --target"}
+"""The tasks that need no file of their own."""
+# These choose their own split, and their examples are as long as the model allows.
+_DEFAULTS = {kind: {"split": "", "max_length": sys.maxsize} for kind in ("harness", "custom")}
+_ONLY_FOR = {
+    "classification": ("classifiers", "a classifier's --task", ("label_order",)),
+    "harness": ("the harness's tasks", f"--task {HARNESS}NAME", ("include_path", "num_fewshot", "metric")),
+    TRANSLATION: (TRANSLATION, f"--task {TRANSLATION}", ("source", "target", "prefix")),
+    "custom": ("tasks of your own", "such a --task", ("parallel", "clusters")),
+}
+"""By the kind of task: what to call it, how to ask for it, and the options that it alone takes."""
+
+
+def kind_of(task: str | PathLike[str]) -> str:
+    name = fspath(task)
+    if name.startswith(HARNESS):
+        return "harness"
+    return name if name in BUILT_IN else "classification" if is_task(name) else "custom"
 
 
 @dataclass
@@ -28,7 +44,9 @@ class Settings(Options):
     """A list may also be given as one string with commas."""
 
     task: str = option(
-        "xnli", "NAME_OR_FILE", "a task's name (default: xnli) or YAML file; translation; or lm-eval:NAME,..."
+        "xnli",
+        "NAME_OR_FILE",
+        "a task's name (default: xnli) or YAML file; translation; a plugin's; or lm-eval:NAME,...",
     )
     data: str | None = option(
         None, "PATH", "a folder, or a CSV, TSV, Excel, JSON or Parquet file (default: the task's data, from the hub)"
@@ -42,7 +60,7 @@ class Settings(Options):
     max_length: int = option(
         128,
         "N",
-        f"tokens to which an example is cut, {LONGEST:,} at most (default: 128; on a harness task, the model's limit)",
+        f"tokens to which an example is cut, {LONGEST:,} at most (default: 128, or the model's limit: see the task)",
         type=int,
     )
     label_order: Sequence[str] = option((), "A,B,C", "the model's outputs (default: as its config names them)")
@@ -54,7 +72,9 @@ class Settings(Options):
         (), "L3H10+L4H2", f"one more condition; repeatable, up to {MOST_CONDITIONS:,} with the grids", action="append"
     )
     hook: str = option("zero", "NAME", "what an ablated head puts out; see `ablate list` (default: zero)")
-    plugins: Sequence[str] = option((), "DIR", "a folder of hook files besides ./plugins; repeatable", action="append")
+    plugins: Sequence[str] = option(
+        (), "DIR", "a folder of plugin files besides ./plugins; repeatable", action="append"
+    )
     mode: str = option(
         "exact", "exact|screened", "screened computes a head exactly only where it might change the prediction"
     )
@@ -71,6 +91,14 @@ class Settings(Options):
     source: str | None = option(None, "FILE", "translation: one sentence a line (or --data DIR, for DIR/SPLIT.en)")
     target: str | None = option(None, "FILE", "translation: their translations, line by line")
     prefix: str | None = option(None, "TEXT", "translation: put before each source (default: T5's own, or none)")
+    parallel: bool = switch("your own task: example i is the same item in every language")
+    clusters: str | None = option(None, "FILE", "your own task: line i names the document of example i")
+    task_options: dict[str, Any] = field(default_factory=dict)
+    """The values of a plugin task's own options."""
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.task)
 
     @property
     def harness_tasks(self) -> list[str]:
@@ -81,10 +109,10 @@ class Settings(Options):
         given["task"] = fspath(given.get("task", cls.task))
         if "split" not in given and is_task(given["task"]):
             given["split"] = default_split(get_task(given["task"]), given.get("data"))
-        return _HARNESS_DEFAULTS | given if given["task"].startswith(HARNESS) else given
+        return _DEFAULTS.get(kind_of(given["task"]), {}) | given
 
     def __post_init__(self) -> None:
-        self._as_paths("task", "data", "out", "source", "target", "include_path")
+        self._as_paths("task", "data", "out", "source", "target", "include_path", "clusters")
         self._as_lists("languages", "label_order", "keep")
         folders = [self.plugins] if isinstance(self.plugins, str | PathLike) else self.plugins
         self.plugins = [fspath(folder) for folder in folders]
@@ -114,19 +142,15 @@ class Settings(Options):
             raise UserError("--prefix would ask for the same in every direction. Give each a run of its own.")
 
     def _refuse_misplaced(self) -> None:
-        for name in ("source", "target", "prefix") if self.task != TRANSLATION else ():
-            if getattr(self, name) is not None:
-                raise UserError(f"{flag(name)} is for translation. Give --task {TRANSLATION}.")
-        if not self.task.startswith(HARNESS):
-            for name in ("include_path", "num_fewshot", "metric"):
-                if getattr(self, name) is not None:
-                    raise UserError(f"{flag(name)} is for the harness's tasks. Give --task {HARNESS}NAME.")
-        elif not self.harness_tasks:
+        own = _ONLY_FOR[self.kind][0]
+        for what, cure, options in _ONLY_FOR.values():
+            for name in (name for name in options if what != own and getattr(self, name) not in (None, [])):
+                if getattr(self, name) is not False:
+                    raise UserError(f"{flag(name)} is for {what}, not for {own}. Give {cure}, or leave it out.")
+        if self.kind == "harness" and not self.harness_tasks:
             raise UserError(f"--task {HARNESS} names no task. Write, for example, {HARNESS}xnli_en,xnli_de.")
-        if (self.harness_tasks or self.task == TRANSLATION) and (self.label_order or self.mode != "exact"):
-            misplaced = "--label-order" if self.label_order else "--mode screened"
-            other = "the harness's tasks" if self.harness_tasks else TRANSLATION
-            raise UserError(f"{misplaced} is for classifiers, not for {other}. Leave it out.")
+        if self.kind != "classification" and self.mode != "exact":
+            raise UserError(f"--mode screened is for classifiers, not for {own}. Leave it out.")
 
 
 def check_conditions(count: int) -> None:

@@ -13,13 +13,14 @@ from ablation_hooks.digests import digest
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.ablation import ablate
 from ablation_hooks.hooks.conditions import BASELINE, Condition, parse_term, resolve_condition
-from ablation_hooks.hooks.registry import Hook, catalogue
+from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.sites import layout_of
+from ablation_hooks.plugins import catalogue
 
 
 def chosen_hook(name: str, plugins: str | None) -> Hook:
     """Also loads the architectures that the plugins add."""
-    hook = catalogue([plugins] if plugins else []).get(str(name))
+    hook = catalogue([plugins] if plugins else []).get(Hook, str(name))
     if hook.prepare is not None:
         raise UserError(
             f"The hook {name!r} takes its statistics from a task's examples, which the harness does not show a model. "

@@ -10,7 +10,7 @@ from torch import Tensor
 from ablation_hooks.digests import digest, tensor_digest
 from ablation_hooks.errors import UserError
 from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
-from ablation_hooks.harness.kinds import refuse_encoder, refuse_no_prefix
+from ablation_hooks.modeling.generators import refuse_encoder, refuse_no_prefix
 from ablation_hooks.modeling.guards import advice
 from ablation_hooks.modeling.kinds import head_kind
 

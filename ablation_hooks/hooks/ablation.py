@@ -1,7 +1,7 @@
 """`with ablate(model, heads)`."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,15 +10,16 @@ from torch import Tensor, nn
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.calling import Site, batch_seeds, prepare_hook, replacement, with_heads_replaced
 from ablation_hooks.hooks.conditions import Layer, resolve_condition
-from ablation_hooks.hooks.registry import Hook, find_hook
+from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.sites import editing, layout_of, watching_inputs
+from ablation_hooks.plugins import find
 
 
 @contextmanager
 def ablate(
     model: nn.Module,
     heads: str | Iterable[str],
-    hook: str | Hook = "zero",
+    hook: str | Hook | Callable[[Tensor, Site], Tensor] = "zero",
     *,
     reference: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None = None,
     seed: int = 0,
@@ -30,7 +31,7 @@ def ablate(
     """
     layout = layout_of(model)
     condition = resolve_condition(heads, layout)
-    chosen = hook if isinstance(hook, Hook) else find_hook(hook)
+    chosen = find(Hook, hook) if isinstance(hook, str) else Hook.of(hook)
     if chosen.prepare is not None and reference is None:
         raise UserError(
             f"The hook {chosen.name!r} needs examples to take its statistics from. "
@@ -59,6 +60,7 @@ def ablate(
             items=None,
             prepared=prepared.get(layer, {}),
             _seeds=lambda: batch_seeds(seed, watched, layer, z),
+            _token_ids=inputs.token_ids(z),
         )
         return with_heads_replaced(z, replacement(chosen, z, site), site.heads, condition.heads[layer])
 

@@ -39,6 +39,18 @@ class Site:
     prepared: Mapping[str, Tensor]
     """What the hook's `prepare` step returned for this layer."""
     _seeds: Callable[[], Sequence[int]] = field(repr=False)
+    _token_ids: Tensor | None = field(default=None, repr=False)
+    _text_ids: Tensor | None = field(default=None, repr=False)
+
+    @property
+    def token_ids(self) -> Tensor | None:
+        """`[batch, position]`. None if the model was given embeddings."""
+        return None if self._token_ids is None else self._token_ids.to(self.mask.device, copy=True)
+
+    @property
+    def text_ids(self) -> Tensor | None:
+        """`[batch, position]`: 0 in an example's first text, 1 in its second, else -1. None outside a sweep."""
+        return None if self._text_ids is None else self._text_ids.to(self.mask.device, copy=True)
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -102,17 +114,24 @@ def prepare_hook(
     seed: int,
     language: str | None = None,
     items: tuple[int, ...] | None = None,
+    text_ids: Callable[[str], list[Any]] | None = None,
 ) -> Prepared:
-    """Run the model on the reference batches, and hand each layer's `z` on all of them to the `prepare` step."""
+    """Run the model on the reference batches, and hand each layer's `z` on all of them to the `prepare` step.
+
+    `text_ids` gives each example's, for a stack.
+    """
     if hook.prepare is None:
         return {}
-    outputs, seeds = _record(model, list(layers), batches, seed)
+    outputs, tokens, seeds = _record(model, list(layers), batches, seed)
     layout = layout_of(model)
     prepared = {}
     for layer, rows in outputs.items():
         z = pad_sequence(rows, batch_first=True)
         mask = pad_sequence([row.new_ones(len(row), dtype=torch.bool) for row in rows], batch_first=True)
-        site = Site(layer.stack, layer.number, tuple(layout[layer]), mask, language, items, {}, lambda: seeds)
+        ids = pad_sequence(tokens[layer], batch_first=True) if tokens[layer] else None
+        texts = pad_sequence(text_ids(layer.stack), batch_first=True, padding_value=-1) if text_ids else None
+        heads = tuple(layout[layer])
+        site = Site(layer.stack, layer.number, heads, mask, language, items, {}, lambda: seeds, ids, texts)
         with seeded(seed_of(seed, language, str(layer)), z.device):
             result = hook.prepare(z, site)
         if not isinstance(result, Mapping) or not all(isinstance(value, Tensor) for value in result.values()):
@@ -123,14 +142,17 @@ def prepare_hook(
 
 def _record(
     model: nn.Module, layers: list[Layer], batches: Iterable[Mapping[str, Any]], seed: int
-) -> tuple[dict[Layer, list[Tensor]], list[int]]:
-    """Each example's `z` without its padding, on the CPU, and its seed."""
+) -> tuple[dict[Layer, list[Tensor]], dict[Layer, list[Tensor]], list[int]]:
+    """Each example's `z` and token ids without their padding, on the CPU, and its seed."""
     outputs: dict[Layer, list[Tensor]] = {layer: [] for layer in layers}
+    tokens: dict[Layer, list[Tensor]] = {layer: [] for layer in layers}
     seeds: list[int] = []
 
     def keep(z: Tensor, layer: Layer) -> Tensor:
         inputs = watched[layer.stack]
         outputs[layer] += [row[kept].float().cpu() for row, kept in zip(z, inputs.mask(z), strict=True)]
+        if (ids := inputs.token_ids(z)) is not None:
+            tokens[layer] += [row[kept].cpu() for row, kept in zip(ids, inputs.mask(ids), strict=True)]
         if layer == layers[0]:
             seeds.extend(batch_seeds(seed, watched, layer, z))
         return z
@@ -145,7 +167,7 @@ def _record(
             model(**{name: value.to(inner.device) for name, value in batch.items()})
     if layers and not seeds:
         raise UserError("`reference` holds no example. Give it a tokenized batch.")
-    return outputs, seeds
+    return outputs, tokens, seeds
 
 
 def _with_targets(batch: Mapping[str, Any], model: Any, needed: bool) -> Mapping[str, Any]:

@@ -50,6 +50,11 @@ class Condition:
 
     name: str
     heads: Mapping[Layer, tuple[int, ...]]
+    grid: str | None = None
+    """None for the baseline, and for a sum such as `L3H10+L4H2`."""
+
+
+NO_HEADS = Condition(BASELINE, {})
 
 
 def parse_term(text: str) -> Term | None:
@@ -80,7 +85,8 @@ def resolve_condition(heads: str | Iterable[str], layout: Layout) -> Condition:
         chosen = (head for head in layout[term.layer] if (head == term.head) == (term.grid == "single"))
         ablated.setdefault(term.layer, set()).update(chosen)
     name = "+".join(map(str, terms)) or BASELINE
-    return Condition(name, {layer: tuple(sorted(chosen)) for layer, chosen in ablated.items() if chosen})
+    by_layer = {layer: tuple(sorted(chosen)) for layer, chosen in ablated.items() if chosen}
+    return Condition(name, by_layer, terms[0].grid if len(terms) == 1 else None)
 
 
 def grid_conditions(grid: str, layout: Layout) -> list[Condition]:

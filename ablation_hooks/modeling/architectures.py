@@ -1,11 +1,10 @@
 """The table of sites: for each architecture, where its heads' outputs can be read and replaced."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from ablation_hooks.errors import UserError, unknown
-from ablation_hooks.hooks.registry import catalogue
+from ablation_hooks.plugins import catalogue
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,8 @@ class Stack:
 
 @dataclass(frozen=True)
 class EncoderParts:
-    """The modules of a post-norm encoder layer, for the sweep's shortcuts. `classify` may read position 0 only."""
+    """The modules of a post-norm encoder layer, for the fused executor."""
 
-    classify: Callable[[Any, Any], Any]
     query: str = "attention.self.query"
     key: str = "attention.self.key"
     value: str = "attention.self.value"
@@ -39,7 +37,7 @@ class EncoderParts:
 
 @dataclass(frozen=True)
 class Architecture:
-    """A row of the table. Without `parts`, a classifier is swept by the plain loop."""
+    """A row of the table. Without `parts`, a model is swept by the generic executor."""
 
     name: str
     stacks: tuple[Stack, ...]
@@ -64,12 +62,10 @@ _BART = (
     Stack("decoder.layers", "encoder_attn.out_proj", "input", "cross", "decoder_attention_heads"),
 )
 _BERT = (Stack("encoder.layer", "attention.self", "output"),)
-_ROBERTA = Architecture("RoBERTa", _BERT, EncoderParts(lambda model, hidden: model.classifier(hidden)))
+_ROBERTA = Architecture("RoBERTa", _BERT, EncoderParts())
 
 ARCHITECTURES = {
-    "bert": Architecture(
-        "BERT", _BERT, EncoderParts(lambda model, hidden: model.classifier(model.bert.pooler(hidden)))
-    ),
+    "bert": Architecture("BERT", _BERT, EncoderParts()),
     "roberta": _ROBERTA,
     "xlm-roberta": replace(_ROBERTA, name="XLM-R"),
     "distilbert": Architecture(
@@ -77,7 +73,6 @@ ARCHITECTURES = {
         # Its attention module projects before it returns, so a slice of that module's output is not a head.
         (Stack("transformer.layer", "attention.out_lin", "input"),),
         EncoderParts(
-            lambda model, hidden: model.classifier(model.pre_classifier(hidden[:, 0]).relu()),
             query="attention.q_lin",
             key="attention.k_lin",
             value="attention.v_lin",
@@ -93,7 +88,6 @@ ARCHITECTURES = {
         "DeBERTa-v2 and v3",
         _BERT,
         EncoderParts(
-            lambda model, hidden: model.classifier(model.pooler(hidden)),
             query="attention.self.query_proj",
             key="attention.self.key_proj",
             value="attention.self.value_proj",
@@ -113,7 +107,7 @@ ARCHITECTURES = {
         "Gemma 3 with vision", "language_model.layers", "self_attn.o_proj", "text_config.num_attention_heads"
     ),
     "gpt_neox": _causal("GPT-NeoX", "layers", "attention.dense"),
-    "bloom": _causal("BLOOM", "h", "self_attention.dense"),
+    "bloom": replace(_causal("BLOOM", "h", "self_attention.dense"), branches=False),  # It takes no positions.
     "xglm": _causal("XGLM", "layers", "self_attn.out_proj"),
     "t5": Architecture("T5", _T5),
     "mt5": Architecture("mT5", _T5),

@@ -38,9 +38,7 @@ def load_classifier(name: str, tokenizer: Any, label_count: int, device: torch.d
 
     def read(source: str, is_adapter: bool) -> Any:
         nonlocal inherited
-        if not is_adapter:
-            return load_checkpoint(name, source)
-        model, inherited = _with_adapter(name, source)
+        model, inherited = read_classifier(name, source, is_adapter)
         return model
 
     loaded = load(name, tokenizer, device, read)
@@ -89,6 +87,11 @@ def can_pad(loaded: Loaded) -> bool:
     return padding == config.pad_token_id or not hasattr(loaded.model, "score")
 
 
+def read_classifier(name: str, source: str, is_adapter: bool) -> tuple[Any, bool]:
+    """The model, and whether its label names were written for another classifier than its own."""
+    return _with_adapter(name, source) if is_adapter else (load_checkpoint(name, source), False)
+
+
 def load_checkpoint(name: str, source: str) -> Any:
     config = AutoConfig.from_pretrained(source)
     _refuse_other_kind(name, head_kind(config.architectures))
@@ -99,7 +102,6 @@ def load_checkpoint(name: str, source: str) -> Any:
 
 
 def _with_adapter(name: str, source: str) -> tuple[Any, bool]:
-    """The model, and whether its label names were written for another classifier than its own."""
     from peft import PeftConfig
 
     adapter = PeftConfig.from_pretrained(source)

@@ -10,9 +10,6 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import (
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForSeq2SeqLM,
     AutoTokenizer,
 )
 from transformers.utils import cached_file
@@ -21,9 +18,7 @@ from transformers.utils.peft_utils import find_adapter_config_file
 from ablation_hooks.bundled import bundled_models
 from ablation_hooks.digests import digest, tensor_digest
 from ablation_hooks.errors import UserError
-from ablation_hooks.modeling.adapters import stored_weights, with_adapter
 from ablation_hooks.modeling.guards import advice, base_of_adapter, http_status, refuse_too_large, running_no_code
-from ablation_hooks.modeling.kinds import adapter_kind, head_kind
 from ablation_hooks.modeling.plain import plain
 from ablation_hooks.modeling.sites import evaluating, unwrapped
 from ablation_hooks.runs.files import read_versioned
@@ -42,7 +37,7 @@ class Loaded:
     """The checkpoint under an adapter."""
     fingerprints: dict[str, str]
     probe: list[float]
-    """Some logits on a fixed input."""
+    """Some of its outputs on a fixed input."""
     training: Record | None = None
     inherited_labels: bool = False
     """Whether the label names are a base's, under an adapter that has its own classifier."""
@@ -94,27 +89,6 @@ def own_file(source: str, name: str) -> Path | None:
             raise
         return None
     return Path(path) if path else None
-
-
-def read_generator(check: Callable[[str, Any], Any], what: str, cure: str, source: str, is_adapter: bool) -> Any:
-    """For `load`: a model that writes text. `check` may refuse a checkpoint, by its name and its config."""
-    if is_adapter:
-        from peft import PeftConfig
-
-        adapter = PeftConfig.from_pretrained(source)
-        if kind := adapter_kind(adapter):
-            raise UserError(f"{source} is an adapter for {kind}, not for a {what}. {cure}")
-        base = read_generator(check, what, cure, str(adapter.base_model_name_or_path), False)
-        return with_adapter(base, source, adapter, stored_weights(source))
-    check(source, config := AutoConfig.from_pretrained(source))
-    # With tied embeddings, no weight would be missing.
-    if kind := head_kind(config.architectures):
-        raise UserError(f"{source} is {kind}, not a {what}. {cure}")
-    auto: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-    model, report = auto.from_pretrained(source, dtype=torch.float32, output_loading_info=True)
-    if report["missing_keys"]:
-        raise UserError(f"{source} is no whole {what}: {min(report['missing_keys'])} would be random. {cure}")
-    return model
 
 
 def usable_length(model: Any, wanted: int) -> int:
@@ -189,7 +163,7 @@ def _logits(model: Any, tokens: list[int]) -> Tensor:
     if unwrapped(model).config.is_encoder_decoder:
         inputs["decoder_input_ids"] = inputs["input_ids"]
     with evaluating(model):
-        return model(**inputs).logits
+        return model(**inputs, return_dict=True)[0]
 
 
 def _weights_digest(model: nn.Module) -> str:

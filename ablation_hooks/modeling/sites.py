@@ -43,6 +43,10 @@ class Inputs:
     continued: bool = False
     """Whether earlier positions lie in a cache, out of a hook's sight."""
 
+    def token_ids(self, z: Tensor) -> Tensor | None:
+        """None where the stack was given embeddings."""
+        return self.tokens if self.tokens is not None and self.tokens.shape == z.shape[:2] else None
+
     def mask(self, z: Tensor) -> Tensor:
         """`[batch, position]`, false at padding."""
         if self.attention_mask is None:

@@ -11,8 +11,8 @@ import pandas as pd
 from rich.console import Console
 from torch import nn
 
+from ablation_hooks.bundled import bundled_models
 from ablation_hooks.data.registry import TaskConfig, get_task
-from ablation_hooks.engine import default_model
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.classifiers import classifier_of
@@ -35,10 +35,12 @@ from ablation_hooks.pruning.speed import speed_rows
 from ablation_hooks.pruning.study import Study, first, run_study
 from ablation_hooks.runs import training_record as training
 from ablation_hooks.runs.out_folder import OutFolder
+from ablation_hooks.runs.store import FILE_NAME, Store
 from ablation_hooks.runtime.devices import described, fast_precision, full_precision, taking_threads
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for, say
 from ablation_hooks.runtime.work import working_in
+from ablation_hooks.sweeps.folder import model_of_folder
 
 _CHECKED_EXAMPLES = 3
 
@@ -61,7 +63,7 @@ def prune(
     task, folder = get_task(settings.task), Path(settings.out)
     OutFolder(folder, "prune").check()
     if model is None:
-        model = default_model.default_of_pruning(folder, settings.run)
+        model = _model_of_folder(folder, settings.run)
     processes = Processes()
     console = console_for(progress)
     with full_precision(processes.device), silence_loading():
@@ -80,13 +82,12 @@ def _prune(
     samples = draw_samples(settings, task, splits, loaded, labels)
     tried = next(iter(samples.test.values())).examples
     auto = fast_precision(model.device, model.config.hidden_size)
-    passes = PrunedPasses(model, auto if settings.dtype == "auto" else settings.dtype)
-    passes.check(tried[0])
+    passes = PrunedPasses(loaded, tried[0], auto if settings.dtype == "auto" else settings.dtype)
     from_run = losses_in_run(settings, splits, samples, passes.names, loaded.fingerprints | {"label_order": labels})
     # A piece's name covers its tokens, labels and heads, so no other setting can make it stale.
     identity = {"the model's weights": loaded.fingerprints["weights"], "--dtype": settings.dtype}
     portable = {name: value for name, value in asdict(settings).items() if name not in ("out", "data", "run")}
-    notes = {"settings": portable, default_model.KEY: default_model.default_of_pruning(folder, settings.run)}
+    notes = {"settings": portable, "default_model": loaded.name if loaded.name in bundled_models() else None}
     with working_in(folder, "prune", identity, notes, processes, console) as work:
         say(
             work.console,
@@ -134,6 +135,12 @@ def _prune(
         guides=accuracies.guides(study),
         speed=speed,
     )
+
+
+def _model_of_folder(folder: Path, run: str | None) -> str:
+    """For a command that names none. A new pruning that takes its scores from a run needs that run's model."""
+    begun = Store.read(folder, "prune").manifest.get("default_model") if (folder / FILE_NAME).is_file() else None
+    return begun or model_of_folder(run)
 
 
 def _refuse_unfit(loaded: Loaded) -> None:

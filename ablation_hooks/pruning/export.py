@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ablation_hooks.engine.examples import Example
+from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.conditions import Layer
 from ablation_hooks.modeling.classifiers import load_checkpoint
@@ -22,10 +22,11 @@ from ablation_hooks.modeling.loading import PRUNED_FILE, PRUNED_FOLDER, PRUNED_F
 from ablation_hooks.modeling.modeling_pruned import CLASSES
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import removed_heads
-from ablation_hooks.pruning.passes import TOLERANCE
 from ablation_hooks.runs.files import write_json
 from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.training_record import Record, write_record
+
+_TOLERANCE = 1e-4
 
 
 def load_pruned(path: str | PathLike[str]) -> Any:
@@ -75,9 +76,9 @@ def export(
 
 @torch.no_grad()
 def check_against(expected: Tensor, examples: Sequence[Example], model: Any) -> None:
-    logits = torch.cat([model(**example.inputs).logits for example in examples])
+    logits = torch.cat([model(**Batch.of([example], model)).logits for example in examples])
     difference = float((logits - expected).abs().max())
-    if not difference <= TOLERANCE * max(1.0, float(expected.abs().max())):
+    if not difference <= _TOLERANCE * max(1.0, float(expected.abs().max())):
         raise UserError(
             f"The saved model's logits differ from the hooked model's by {difference:.2g}, so it was not exported. "
             "Give --model the name or folder of a plain checkpoint."

@@ -74,7 +74,7 @@ class Measurer:
         ]
 
     def _correct(self, items: Items, sets: Sequence[Removed]) -> Arrays:
-        return {"correct": self.passes.predictions(items.examples, sets).numpy() == items.gold}
+        return {"correct": self.passes.logits(items.examples, sets).argmax(dim=2).numpy() == items.gold}
 
     def _gradient(self, items: Items, removed: Removed) -> Arrays:
         gradients = self.passes.gate_gradients(items.examples, torch.from_numpy(items.gold), removed)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from ablation_hooks.data.registry import TaskConfig
 from ablation_hooks.data.sources import Source, chosen_from
@@ -19,6 +18,7 @@ from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.loading import Loaded, usable_length
 from ablation_hooks.pruning.settings import NONE, PruneSettings
 from ablation_hooks.runs.counts import Counts, token_warnings, truncation
+from ablation_hooks.tasks.classification import classifier_examples
 
 VALIDATION, TEST = "validation", "test"
 
@@ -43,7 +43,8 @@ class Items:
 
     def piece_name(self, kind: str, *settings: object) -> str:
         """By what the model is given, so that no path, sample size or list of languages has a part in it."""
-        inputs = [sorted((name, value.tolist()) for name, value in each.inputs.items()) for each in self.examples]
+        rows = [example.sequences[0].inputs for example in self.examples]
+        inputs = [sorted((name, [value.tolist()]) for name, value in row.items()) for row in rows]
         folder = re.sub(r"[^a-z0-9]", "_", self.language.lower())[:20]
         return f"{kind}/{folder}/{digest(inputs, self.gold.tolist(), *settings)}"
 
@@ -104,11 +105,7 @@ def draw_samples(
     trained = record["premises"]["trained"] if record and record["task"] == task.task else []
 
     def items(code: str, split: Split, chosen: np.ndarray) -> Items:
-        encoded = loaded.tokenizer(*split.columns(chosen.tolist()), truncation=True, max_length=length)
-        examples = [
-            Example(code, item, {name: torch.tensor([rows[index]]) for name, rows in encoded.items()})
-            for index, item in enumerate(chosen.tolist())
-        ]
+        examples = classifier_examples(loaded.tokenizer, split, code, chosen.tolist(), length)
         return Items(code, examples, outputs[split.labels[chosen]], split.clusters[chosen])
 
     scoring, stopping = {}, {}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ablation_hooks.analysis.estimates import mean_of
-from ablation_hooks.engine.examples import Example
+from ablation_hooks.engine.examples import Batch, Example
 
 BATCH_SIZE, _SINGLES = 32, 8
 
@@ -23,9 +23,9 @@ def speed_rows(whole: Any, pruned: Any, tokenizer: Any, examples: Sequence[Examp
     if not rounds:
         return rows
     middle = sorted(examples, key=len)[max(0, (len(examples) - BATCH_SIZE) // 2) :][:BATCH_SIZE]
-    lists = [{name: value[0].tolist() for name, value in example.inputs.items()} for example in middle]
+    lists = [{name: value.tolist() for name, value in example.sequences[0].inputs.items()} for example in middle]
     batch = tokenizer.pad(lists, padding_side="right", return_tensors="pt").to(whole.device)
-    singles = [example.on(whole.device) for example in middle[:: max(1, len(middle) // _SINGLES)]]
+    singles = [Batch.of([example], whole) for example in middle[:: max(1, len(middle) // _SINGLES)]]
     for name, size, inputs in (("latency", 1, singles), ("throughput", len(middle), [batch])):
         # The first round only warms up.
         seconds = np.array([_turn(models, inputs, number) for number in range(1 + rounds)])[1:]

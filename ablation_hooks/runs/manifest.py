@@ -10,7 +10,7 @@ from ablation_hooks.errors import UserError
 from ablation_hooks.runs.files import read_versioned, require_keys, write_json
 from ablation_hooks.runs.identity import refuse_differences
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "run.json"
 
 Manifest = dict[str, Any]
@@ -18,8 +18,9 @@ Manifest = dict[str, Any]
 format        FORMAT
 settings      the latest command's options: model, task, data, split, seed, max_length, hook, mode, dtype, ...
 model         name, architecture; if known, base (the checkpoint it was fine-tuned from) and languages_seen in that
-default_model the model that a command takes in this folder if it names none: the default when it was begun
 precision     "fp32", "bf16" or "int8", as really used; joined by + if the run moved between devices
+executor      "fused", "generic" or "loop": what the latest command computed with
+metrics       [{name, higher_is_better, ...}], as in metrics.py; none if the scores are `score` and `logprob`
 task          its name, also where `settings` has the path of its file
 labels        the task's label names
 label_order   the same names, in the order of the model's outputs
@@ -30,13 +31,13 @@ counts        {code: {examples, truncated, tokens, unknown, unlabelled}}, as in 
 notes         what the user was told of the files that were read
 plan          what the latest command asked for: examples {code: n}, conditions [name, ...]
 unit_size     examples in a unit
-fingerprints  weights, tokenizer, hook, data {code: ...}, alignment {code: ...}, clusters {code: ...}
+fingerprints  weights, tokenizer, hook, data {code: ...}, alignment {code: ...}, clusters {code: ...}, scoring
 probe         some of the model's logits on a fixed input, which show a changed config or hooks left on the model
 warnings      what the user was told to doubt
 versions      {library: version}
 
-`task`, `counts`, `notes` and the fingerprint of `clusters` are a classifier's, and older runs lack them. They also lack
-`default_model`, which was mbert-nli-en.
+Not every task has `task`, `counts`, `notes` and the fingerprints of `clusters` and `scoring`. Format 1 lacks `metrics`
+and `executor`, and its fingerprint of the hook depends on the version of Python.
 """
 
 _WHAT = "a run's manifest"
@@ -58,7 +59,12 @@ _KEYS_TO_RESUME = {"settings": {"dtype": str}, "fingerprints": {"tokenizer": str
 
 # Paths and names may change, since the fingerprints vouch for what they point to.
 _FIXED_SETTINGS = ("split", "seed", "max_length", "hook", "num_fewshot", "metric")
-_FINGERPRINTS = {"weights": "the model's weights", "tokenizer": "the tokenizer", "hook": "the hook's code"}
+_FINGERPRINTS = {
+    "weights": "the model's weights",
+    "tokenizer": "the tokenizer",
+    "hook": "the hook's code",
+    "scoring": "the scoring code",
+}
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -69,7 +75,7 @@ def read_manifest(folder: Path) -> Manifest:
     manifest = read_versioned(path, FORMAT, _WHAT, _KEYS)
     if counts := manifest.get("counts"):
         require_keys(path, _WHAT, manifest, {"counts": dict.fromkeys(counts, _COUNTS)})
-    return manifest
+    return {"metrics": []} | manifest
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -92,6 +98,7 @@ def extended(folder: Path, stored: Manifest, wanted: Manifest) -> Manifest:
         "languages": stored["languages"] | wanted["languages"],
         "parallel": parallel and len(set(by_language["alignment"].values())) == 1,
         "precision": stored["precision"],
+        "executor": stored.get("executor"),
         "unit_size": stored["unit_size"],
         "fingerprints": wanted["fingerprints"] | by_language,
         "warnings": wanted["warnings"] or stored["warnings"],
@@ -108,12 +115,16 @@ def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
     yield from changed("--task", *tasks)
     for name in _FIXED_SETTINGS:
         yield from changed(f"--{name.replace('_', '-')}", was.get(name), now.get(name))
+    for name in was.get("task_options", {}) | now["task_options"] if tasks[0] == tasks[1] else ():
+        options = (each.get("task_options", {}).get(name) for each in (was, now))
+        yield from changed(f"--{name.replace('_', '-')}", *options)
+    yield from changed("the metrics", *([each["name"] for each in own["metrics"]] for own in (stored, wanted)))
     yield from changed("--label-order", ",".join(stored["label_order"]), ",".join(wanted["label_order"]))
     if now["dtype"] not in ("auto", was["dtype"], *stored["precision"].split("+")):
         yield from changed("the precision, --dtype", stored["precision"], now["dtype"])
     old, new = stored["fingerprints"], wanted["fingerprints"]
     for name, what in _FINGERPRINTS.items():
-        if old[name] != new[name] and (name != "hook" or was["hook"] == now["hook"]):
+        if old.get(name) != new.get(name) and (name != "hook" or was["hook"] == now["hook"]):
             yield what
     if all(old[name] == new[name] for name in ("weights", "tokenizer")) and not _same_probe(stored, wanted):
         yield "the model's output, with the same weights: its config, or the hooks on it"

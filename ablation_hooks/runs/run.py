@@ -13,6 +13,7 @@ from ablation_hooks.hooks.conditions import condition_order
 from ablation_hooks.runs import audit, summary
 from ablation_hooks.runs.kept_columns import read_columns
 from ablation_hooks.runs.manifest import Manifest, read_manifest
+from ablation_hooks.runs.metrics import Metric
 from ablation_hooks.runs.units import read_units, unit_paths
 
 GROUPINGS = ("family", "branch", "script")
@@ -32,6 +33,11 @@ class Run:
     def languages(self) -> list[str]:
         """The languages that have results."""
         return [language for language in self.manifest["languages"] if unit_paths(self.path, language)]
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """There are none if its scores are a classifier's `score` and `logprob`."""
+        return [Metric(**fields) for fields in self.manifest["metrics"]]
 
     def kept_columns(self) -> pd.DataFrame:
         """The data's columns that `--keep` named, as categories, indexed by language and item."""
@@ -54,7 +60,8 @@ class Run:
             "label": self.manifest["labels"],
             "prediction": self.manifest["labels"],
         }.items():
-            rows[column] = rows[column].cat.set_categories(names)
+            if column in rows:
+                rows[column] = rows[column].cat.set_categories(names)
         language_codes = rows["language"].cat.codes.to_numpy()
         rows["parallel"] = self.manifest["parallel"]
         about = self.manifest["languages"]
@@ -70,11 +77,13 @@ class Run:
 
     def summary(self) -> pd.DataFrame:
         """One row for each language (and "all", which pools them) and condition. A delta is ablated minus baseline."""
+        if self.metrics:
+            return summary.summarize_metrics(self._pieces(None), self.metrics)
         return summary.summarize(self._pieces(summary.NEEDED))
 
     def audit(self) -> audit.Audit | None:
         """The screen's miss rate; None when every row is exact."""
-        return audit.audit(self._pieces(audit.NEEDED))
+        return None if self.metrics else audit.audit(self._pieces(audit.NEEDED))
 
     def progress(self) -> tuple[int, int]:
         """The rows done, and the rows that the latest command asked for."""
@@ -87,7 +96,7 @@ class Run:
         done = sum(int(counts[language].clip(upper=n).sum()) for language, n in plan["examples"].items())
         return done, sum(plan["examples"].values()) * len(plan["conditions"])
 
-    def _pieces(self, columns: list[str]) -> Iterator[pd.DataFrame]:
+    def _pieces(self, columns: list[str] | None) -> Iterator[pd.DataFrame]:
         step = max(1, _EXAMPLES_AT_ONCE // self.manifest["unit_size"])
         for language in self.manifest["languages"]:
             paths = unit_paths(self.path, language)

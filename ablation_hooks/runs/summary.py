@@ -1,10 +1,11 @@
 """A run's means per language and condition, added up piece by piece so that memory does not grow with the run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from ablation_hooks.hooks.conditions import BASELINE, condition_order
+from ablation_hooks.runs.metrics import Metric
 
 OVERALL = "all"
 COLUMNS = [
@@ -25,18 +26,50 @@ def summarize(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
         cells = _added(pd.concat([cells, _cells(piece)]))
     if cells is None:
         return pd.DataFrame(columns=COLUMNS)
-    languages = [*cells["language"].unique(), OVERALL]
     cells = pd.concat([cells, cells.assign(language=OVERALL)])
     totals = cells.groupby(_GROUP)[["n", *_MEANS]].sum()
     table = totals[_MEANS].div(totals["n"], axis=0).assign(n=totals["n"], macro_f1=_macro_f1(cells, "prediction"))
     table["delta_macro_f1"] = table["macro_f1"] - _macro_f1(cells, "baseline_prediction")
-    order = sorted(table.index, key=lambda row: (languages.index(row[0]), condition_order(row[1])))
-    return table.loc[order].reset_index()[COLUMNS]
+    return _in_order(table, cells)[COLUMNS]
+
+
+def summarize_metrics(pieces: Iterable[pd.DataFrame], metrics: Sequence[Metric]) -> pd.DataFrame:
+    """As `summarize`, with each metric's mean and its `delta_`."""
+    names = [metric.name for metric in metrics]
+    columns, parts = ["n", *names, *(f"delta_{name}" for name in names), "exact_share"], []
+    for rows in pieces:
+        baseline = _baseline_of(rows)
+        terms = {("n", ""): 1, ("exact", ""): rows["exact"]}
+        for metric in metrics:
+            name, weight = metric.name, rows[metric.weight] if metric.weight else 1.0
+            factor = 1.0 if metric.summed else weight
+            terms |= {("sum", name): factor * rows[name], ("delta", name): factor * (rows[name] - baseline[name])}
+            terms["weight", name] = weight
+        parts.append(pd.DataFrame(terms).groupby([rows[key].astype("str") for key in _GROUP], sort=False).sum())
+    if not parts:
+        return pd.DataFrame(columns=[*_GROUP, *columns])
+    cells = pd.concat(parts)
+    cells = pd.concat([cells, cells.rename(index=lambda _: OVERALL, level="language")])
+    totals = cells.groupby(_GROUP).sum()
+    table = (totals["sum"] / totals["weight"]).join((totals["delta"] / totals["weight"]).add_prefix("delta_"))
+    table = table.assign(n=totals["n"], exact_share=totals["exact"] / totals["n"])
+    return _in_order(table[columns], cells.index.to_frame())
+
+
+def _in_order(table: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
+    languages = list(cells["language"].unique())
+    return table.loc[
+        sorted(table.index, key=lambda row: (languages.index(row[0]), condition_order(row[1])))
+    ].reset_index()
+
+
+def _baseline_of(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["condition"] == BASELINE].set_index("item").reindex(rows["item"]).set_axis(rows.index)
 
 
 def _cells(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.astype({"score": float, "logprob": float})
-    baseline = rows[rows["condition"] == BASELINE].set_index("item").reindex(rows["item"]).set_axis(rows.index)
+    baseline = _baseline_of(rows)
     delta = rows["logprob"] - baseline["logprob"]
     rows = rows.assign(
         baseline_prediction=baseline["prediction"],

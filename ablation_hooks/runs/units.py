@@ -22,7 +22,11 @@ _TYPES = {
     "label": _NAME,
     "prediction": _NAME,
     "exact": pa.bool_(),
+    "estimate": pa.float32(),
+    "inclusion_probability": pa.float32(),
 }
+RESERVED = (*_TYPES, "parallel", "family", "branch", "script", "shared_item", "n", "exact_share")
+"""Columns that a metric cannot be named after."""
 
 
 class DamagedUnit(UserError):
@@ -38,7 +42,8 @@ def unit_paths(folder: Path, language: str) -> list[Path]:
 
 
 def write_unit(path: Path, rows: pd.DataFrame) -> None:
-    columns = {name: pa.array(rows[name]).cast(_TYPES.get(name, pa.float32())) for name in rows.columns}
+    arrays = {name: pa.array(rows[name]) for name in rows.columns}
+    columns = {name: values.cast(_TYPES.get(name, values.type)) for name, values in arrays.items()}
     # Log-probabilities seldom repeat, so a dictionary only adds to them; their leading bytes do repeat.
     graded = [name for name in columns if name.startswith("logprob")]
     sink = pa.BufferOutputStream()

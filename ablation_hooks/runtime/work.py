@@ -1,9 +1,10 @@
-"""Long work on a study's folder: in pieces that are kept, shared among Accelerate's processes, with progress."""
+"""Long work in a command's folder: locked, resumed, shared among Accelerate's processes, and with progress."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rich.console import Console
 
@@ -14,6 +15,8 @@ from ablation_hooks.runs.store import Arrays, Store
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import metering, say
 
+Value = TypeVar("Value")
+
 
 class Piece(NamedTuple):
     """What a kill can cost: best under a minute. `cost` is in any unit, and paces the progress bar."""
@@ -22,19 +25,57 @@ class Piece(NamedTuple):
     cost: int = 1
 
 
+class Session:
+    """One command's processes, at work in the folder that they have claimed."""
+
+    def __init__(self, out: OutFolder, processes: Processes, console: Console) -> None:
+        self.out, self.processes = out, processes
+        self.console = console if processes.is_main else Console(quiet=True)
+        self._stages = count()
+
+    def key(self) -> str:
+        """A new one for each call, and the same in all processes."""
+        return f"stage {next(self._stages)}"
+
+    def share(self, costs: Sequence[int], compute: Callable[[int], None]) -> None:
+        """Calls `compute` for each index, in whichever process is free, with progress. Returns when all are done."""
+        key, processes = self.key(), self.processes
+        with metering(self.console, sum(costs)) as meter:
+            for index in processes.share(f"{key} next", len(costs)):
+                compute(index)
+                meter.show(processes.add(f"{key} done", costs[index]))
+            processes.barrier(f"{key} end", lambda: meter.show(processes.add(f"{key} done", 0)))
+            meter.show(sum(costs))
+
+
+@contextmanager
+def claiming(
+    folder: Path, command: str, resume: Callable[[], Value], processes: Processes, console: Console
+) -> Iterator[tuple[Session, Value]]:
+    """Checks and locks the folder for the block. All processes get the JSON value of the main one's `resume`."""
+
+    def begin() -> Value:
+        lock.enter_context(session.out.claimed())
+        return resume()
+
+    session = Session(OutFolder(folder, command), processes, console)
+    with ExitStack() as lock:
+        yield session, processes.broadcast("manifest", begin)
+        processes.finish()
+
+
 class Work:
-    def __init__(self, store: Store, processes: Processes, console: Console) -> None:
-        self.store, self.processes, self.console = store, processes, console
-        self.out = OutFolder(store.folder, store.manifest["command"])
-        self._stages = 0
+    """A study's pieces, kept in its store."""
+
+    def __init__(self, store: Store, session: Session) -> None:
+        self.store, self._session = store, session
+        self.out, self.processes, self.console = session.out, session.processes, session.console
 
     def compute(self, title: str, pieces: Mapping[str, Piece], precision: str | None = None) -> dict[str, Arrays]:
         """Every piece's arrays, by its name in the store. All processes must call it, with the same pieces.
 
         `precision` goes into the manifest if anything is left to compute.
         """
-        self._stages += 1
-        key, processes = f"stage {self._stages}", self.processes
 
         def begin() -> list[str]:
             missing = [name for name in pieces if self.store.get(name) is None]
@@ -42,17 +83,11 @@ class Work:
                 self.store.note_precision(precision)
             return missing
 
-        missing = processes.broadcast(key, begin)
-        if missing:
+        if missing := self.processes.broadcast(self._session.key(), begin):
             kept = len(pieces) - len(missing)
             say(self.console, title + f" ({kept:,} of {len(pieces):,} pieces are kept)" * bool(kept))
             costs = [max(1, pieces[name].cost) for name in missing]
-            with metering(self.console, sum(costs)) as meter:
-                for index in processes.share(f"{key} next", len(missing)):
-                    self.store.put(missing[index], pieces[missing[index]].compute())
-                    meter.show(processes.add(f"{key} done", costs[index]))
-                processes.barrier(f"{key} end", lambda: meter.show(processes.add(f"{key} done", 0)))
-                meter.show(sum(costs))
+            self._session.share(costs, lambda index: self.store.put(missing[index], pieces[missing[index]].compute()))
         return {name: self._kept(name) for name in pieces}
 
     def _kept(self, name: str) -> Arrays:
@@ -71,13 +106,10 @@ def working_in(
     processes: Processes,
     progress: Console,
 ) -> Iterator[Work]:
-    """Checks and locks the folder for the block. `Store` describes `command`, `identity` and `notes`."""
+    """`claiming`, for a study. `Store` describes `command`, `identity` and `notes`."""
 
-    def begin() -> dict[str, Any]:
-        lock.enter_context(OutFolder(folder, command).claimed())
+    def resume() -> dict[str, Any]:
         return Store.open(folder, command, identity, {**notes, "versions": library_versions()}).manifest
 
-    with ExitStack() as lock:
-        store = Store(folder, processes.broadcast("manifest", begin))
-        yield Work(store, processes, progress if processes.is_main else Console(quiet=True))
-        processes.finish()
+    with claiming(folder, command, resume, processes, progress) as (session, manifest):
+        yield Work(Store(folder, manifest), session)

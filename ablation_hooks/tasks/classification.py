@@ -1,125 +1,127 @@
-"""A sequence classifier on a task of the registry."""
+"""A sequence classifier on a task that a YAML file defines."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from os import PathLike
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.data.sources import locate
-from ablation_hooks.data.splits import data_notes, data_warnings, pairing_of, read_split
+from ablation_hooks.data.splits import Split, data_notes, data_warnings, pairing_of, read_split
 from ablation_hooks.data.tokens import count_tokens
 from ablation_hooks.digests import digest
-from ablation_hooks.engine.examples import Example, Intervention
-from ablation_hooks.engine.outputs import output_rows
-from ablation_hooks.engine.passes import Passes, checked_passes
+from ablation_hooks.engine.examples import Batch, Example
+from ablation_hooks.engine.executor import Scores
 from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.engine.settings import Settings
-from ablation_hooks.engine.subject import Sample, Scorer
-from ablation_hooks.hooks.conditions import Condition
-from ablation_hooks.modeling.architectures import architecture_of
-from ablation_hooks.modeling.classifiers import can_pad, classifier_of, looks_untrained
+from ablation_hooks.modeling.classifiers import classifier_of, looks_untrained
 from ablation_hooks.modeling.label_check import checked_order
-from ablation_hooks.modeling.loading import usable_length
+from ablation_hooks.modeling.loading import Loaded, usable_length
 from ablation_hooks.runs.counts import token_warnings
 from ablation_hooks.runs.training_record import languages_seen, reuse_warning
+from ablation_hooks.tasks.base import BaseTask, Model, Sample
+from ablation_hooks.tasks.tokenizing import tokenized
 
-_REFERENCE_BATCH = 8
+
+class Logits(BaseTask):
+    """A classifier's outputs, whatever the data. Pruning needs no more."""
+
+    fast_precisions = ("bf16", "int8")
+    reads_first_position = True
+
+    def __init__(self, loaded: Loaded) -> None:
+        self.loaded = loaded
+
+    def scores(self, outputs: Any, batch: Batch) -> Scores:
+        return Scores(logits=outputs.logits.float())
+
+    def decision_gap(self, examples: Sequence[Example], scores: Scores) -> Tensor:
+        best = scores["logits"].topk(2, dim=1).values
+        return best[:, 0] - best[:, 1]
 
 
-class Classifier:
-    """Implements `Subject`."""
+def classifier_examples(
+    tokenizer: Any, split: Split, language: str, items: Sequence[int], length: int
+) -> list[Example]:
+    """An example's value is its gold label's place among the task's."""
+    encoding = tokenizer(*split.columns(items), truncation=True, max_length=length)
+    return [
+        Example(language, item, [tokenized(encoding, tokenizer, row)], int(split.labels[item]))
+        for row, item in enumerate(items)
+    ]
 
-    def __init__(
-        self, model: nn.Module | str | PathLike[str], tokenizer: Any, settings: Settings, device: torch.device
-    ) -> None:
-        self._settings, self._task = settings, get_task(settings.task).keeping(settings.keep)
-        sources = locate(self._task, settings.data, settings.split, settings.languages)
-        self._splits = {code: read_split(self._task, settings.split, code, each) for code, each in sources.items()}
-        self._loaded = classifier_of(model, tokenizer, len(self._task.labels), device)
-        self.model = self._loaded.model
+
+class Classification(Logits):
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self._config = settings, get_task(settings.task).keeping(settings.keep)
+        sources = locate(self._config, settings.data, settings.split, settings.languages)
+        self._splits = {code: read_split(self._config, settings.split, code, each) for code, each in sources.items()}
+        self._pairing = pairing_of(self._splits)
+        self.samples = {
+            code: Sample(
+                self._config.languages.get(code, {}),
+                split.clusters,
+                split.digest,
+                self._pairing.alignments[code],
+                self._pairing.columns(code, split.kept),
+            )
+            for code, split in self._splits.items()
+        }
+
+    def load(self, model: Model, tokenizer: Any, device: torch.device) -> None:
+        settings = self.settings
+        self.loaded = classifier_of(model, tokenizer, len(self._config.labels), device)
         self._order, self._order_warning = checked_order(
-            self._loaded, self._task, settings.label_order, self._splits, settings.max_length
+            self.loaded, self._config, settings.label_order, self._splits, settings.max_length
         )
-        self._max_length = usable_length(self.model, settings.max_length)
-        self.samples, self._counts, self._pairing = {}, {}, pairing_of(self._splits)
+        self._max_length, self._counts = usable_length(self.model, settings.max_length), {}
         for code, split in self._splits.items():
-            groups, columns = self._task.languages.get(code, {}), self._pairing.columns(code, split.kept)
-            self.samples[code] = Sample(groups, split.clusters, split.digest, self._pairing.alignments[code], columns)
             items = shuffled(split.clusters, settings.seed)[: settings.limit].tolist()
-            self._counts[code] = count_tokens(self._loaded.tokenizer, split, sorted(items), self._max_length)
+            self._counts[code] = count_tokens(self.tokenizer, split, sorted(items), self._max_length)
+
+    def encoded(self, language: str, items: Sequence[int]) -> list[Example]:
+        return classifier_examples(self.tokenizer, self._splits[language], language, items, self._max_length)
+
+    def columns(self, examples: Sequence[Example], scores: Scores) -> pd.DataFrame:
+        labels, gold = np.array(self._config.labels), np.array([example.value for example in examples])
+        logprobs = scores["logits"].double().log_softmax(dim=1).numpy()[:, [*map(self._order.index, labels)]]
+        predicted, logprobs = logprobs.argmax(axis=1), logprobs.astype(np.float32)
+        return pd.DataFrame(
+            {
+                "label": labels[gold],
+                "prediction": labels[predicted],
+                "score": (predicted == gold).astype(np.float32),
+                "logprob": logprobs[np.arange(len(gold)), gold],
+                **{f"logprob_{label}": logprobs[:, index] for index, label in enumerate(labels)},
+            }
+        )
 
     def description(self) -> dict[str, Any]:
-        architecture = architecture_of(self.model.config.model_type).name
+        usual, record = super().description(), self.loaded.training
+        base = self.loaded.base or (record or {}).get("recipe", {}).get("model")
         clusters = {code: digest(split.clusters.tolist()) for code, split in self._splits.items()}
-        return {
-            "model": {
-                "name": self._loaded.name,
-                "base": self._loaded.base or (self._loaded.training or {}).get("recipe", {}).get("model"),
-                "architecture": architecture,
-                "languages_seen": languages_seen(self._loaded.training),
-            },
-            "task": self._task.task,
-            "labels": self._task.labels,
+        return usual | {
+            "model": usual["model"] | {"base": base, "languages_seen": languages_seen(record)},
+            "task": self._config.task,
+            "labels": self._config.labels,
             "label_order": self._order,
             "parallel": self._pairing.parallel,
             "counts": self._counts,
             "notes": data_notes(self._splits.values()),
-            "fingerprints": {**self._loaded.fingerprints, "clusters": clusters},
-            "probe": self._loaded.probe,
+            "fingerprints": usual["fingerprints"] | {"clusters": clusters},
         }
 
-    def doubts(self) -> list[str]:
-        doubts = [
-            self._order_warning,
-            reuse_warning(self._loaded.training, self._task.task, self._settings.split, self._splits),
-            *data_warnings(self._splits),
-            *token_warnings(self._counts),
-        ]
+    def warnings(self) -> Iterable[str | None]:
+        yield self._order_warning
+        yield reuse_warning(self.loaded.training, self._config.task, self.settings.split, self._splits)
+        yield from [*data_warnings(self._splits), *token_warnings(self._counts)]
         if looks_untrained(self.model):
-            doubts.append(
+            yield (
                 "The classifier's biases are all zero, as before any training, so its scores may mean nothing. "
                 "Give --model one that was fine-tuned on the task."
             )
-        if self._max_length < self._settings.max_length:
-            doubts.append(f"Examples are cut to {self._max_length} tokens, the most that this model takes.")
-        return [doubt for doubt in doubts if doubt]
-
-    def reference(self, language: str, items: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
-        size = _REFERENCE_BATCH if can_pad(self._loaded) else 1
-        for start in range(0, len(items), size):
-            batch = items[start : start + size]
-            # On the right whatever the tokenizer prefers: the classifier reads position 0.
-            yield self._tokenized(language, batch, padding=size > 1, padding_side="right", return_tensors="pt")
-
-    def scorer(
-        self, language: str, conditions: Sequence[Condition], intervention: Intervention, precision: str
-    ) -> Scorer:
-        screened = self._settings.mode == "screened" and "single" in self._settings.grid
-        example = self.examples(language, [0])[0]
-        passes = checked_passes(self.model, example, conditions, intervention, precision, screened)
-        return Scorer(partial(self._score, passes), passes.precision)
-
-    def examples(self, language: str, items: Sequence[int]) -> list[Example]:
-        encoded = self._tokenized(language, items)
-        return [
-            Example(language, item, {name: torch.tensor([rows[index]]) for name, rows in encoded.items()})
-            for index, item in enumerate(items)
-        ]
-
-    def _score(
-        self, passes: Passes, language: str, wanted: Mapping[int, Sequence[Condition]], intervention: Intervention
-    ) -> pd.DataFrame:
-        outputs = passes.outputs(self.examples(language, list(wanted)), list(wanted.values()), intervention)
-        pairs = [(item, condition.name) for item, conditions in wanted.items() for condition in conditions]
-        rows = pd.DataFrame(pairs, columns=["item", "condition"])
-        places = [self._order.index(label) for label in self._task.labels]
-        return rows.join(output_rows(outputs, places, self._task.labels, self._splits[language].labels[rows["item"]]))
-
-    def _tokenized(self, language: str, items: Sequence[int], **options: Any) -> Any:
-        columns = self._splits[language].columns(items)
-        return self._loaded.tokenizer(*columns, truncation=True, max_length=self._max_length, **options)
+        if self._max_length < self.settings.max_length:
+            yield f"Examples are cut to {self._max_length} tokens, the most that this model takes."

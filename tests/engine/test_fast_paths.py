@@ -13,15 +13,14 @@ from tiny import DEMO, HEADS, LAYERS, assert_same_rows, batch, classifier, logpr
 from torch.testing import assert_close
 
 from ablation_hooks import UserError, register_hook, sweep
-from ablation_hooks.engine import driver, passes, products
-from ablation_hooks.engine.examples import Intervention
-from ablation_hooks.engine.fused import screen
-from ablation_hooks.engine.fused.fork import Fork, Row, batches
-from ablation_hooks.engine.products import Product
-from ablation_hooks.hooks.conditions import Layer, resolve_condition
+from ablation_hooks.engine import linear, runner, screen
+from ablation_hooks.engine.fused.fork import Fork, batches
+from ablation_hooks.engine.intervention import Intervention
+from ablation_hooks.engine.linear import Matmul
 from ablation_hooks.runs.audit import Audit
 from ablation_hooks.runtime import devices
-from ablation_hooks.tasks.classification import Classifier
+from ablation_hooks.sweeps import driver
+from ablation_hooks.sweeps import rows as unit_rows
 
 pytestmark = pytest.mark.filterwarnings("error:The fast sweep", "error:.*so the run uses fp32")
 
@@ -55,54 +54,53 @@ def flips(rows):
 
 
 def test_batches_hold_every_row_once_within_the_budget():
-    random, layout = np.random.default_rng(0), {Layer("", layer): range(4) for layer in range(3)}
+    random = np.random.default_rng(0)
     for _ in range(50):
-        lengths, budget = random.integers(3, 40, 5).tolist(), int(random.integers(1, 200))
-        rows = [Row(int(random.integers(5)), resolve_condition(f"L{random.integers(3)}", layout)) for _ in range(30)]
-        groups = list(batches(rows, lengths, budget))
+        lengths, budget = random.integers(3, 40, 30).tolist(), int(random.integers(1, 200))
+        groups = list(batches(range(30), lengths, budget))
         assert sorted(index for group in groups for index in group) == list(range(30))
-        assert all(len(group) == 1 or sum(lengths[rows[i].example] for i in group) <= budget for group in groups)
+        assert all(len(group) == 1 or sum(lengths[i] for i in group) <= budget for group in groups)
 
 
 @pytest.mark.parametrize("budget", [1, 100, 10**6])
 def test_results_do_not_depend_on_the_budget(budget, exact, tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "token_budget", lambda device: budget)
-    monkeypatch.setattr(driver, "unit_size", lambda device: 17)
+    monkeypatch.setattr(runner, "token_budget", lambda device: budget)
+    monkeypatch.setattr(unit_rows, "unit_size", lambda device: 17)
     assert_same_rows(swept(tmp_path), exact)
 
 
 @pytest.mark.parametrize("options", [{"grid": "single"}, {"grid": "single", "heads": ["L0H0+L1H1"]}])
 def test_batches_side_by_side_change_no_result_and_call_no_hook(options, tmp_path, monkeypatch, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    monkeypatch.setattr(passes, "token_budget", lambda device: 100)
-    monkeypatch.setattr("ablation_hooks.engine.workers._NARROWEST", 0)
+    monkeypatch.setattr(runner, "token_budget", lambda device: 100)
+    monkeypatch.setattr("ablation_hooks.engine.fused.workers._NARROWEST", 0)
     torch.set_num_threads(1)
     expected = swept(tmp_path / "one", **options)
-    threads = {"_batch_logits": set(), "replacement": set()}
+    threads = {"_batch": set(), "replacement": set()}
 
     def watch(owner, name):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args: threads[name].add(threading.get_ident()) or real(*args))
 
-    watch(Fork, "_batch_logits")
+    watch(Fork, "_batch")
     watch(Intervention, "replacement")
     torch.set_num_threads(2)
     assert_same_rows(swept(tmp_path / "two", **options), expected)
     assert threads["replacement"] == {threading.get_ident()}
-    assert (len(threads["_batch_logits"]) > 1) == ("heads" not in options)
+    assert (len(threads["_batch"]) > 1) == ("heads" not in options)
     with ThreadPoolExecutor() as later:
         assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
 
 
 def scarce_memory(monkeypatch, tokens):
-    real = Fork._batch_logits
+    real = Fork._batch
 
     def limited(self, trace, rows, precision):
-        if sum(len(trace.examples[row.example]) for row in rows) > tokens and len(trace.examples) > 1:
+        if sum(len(trace.embedded[row.sequence]) for row in rows) > tokens and len(trace.embedded) > 1:
             raise torch.OutOfMemoryError
         return real(self, trace, rows, precision)
 
-    monkeypatch.setattr(Fork, "_batch_logits", limited)
+    monkeypatch.setattr(Fork, "_batch", limited)
 
 
 def test_running_out_of_memory_halves_the_budget_and_goes_on(exact, tmp_path, monkeypatch):
@@ -114,7 +112,7 @@ def test_an_example_that_never_fits_is_an_error(tmp_path, monkeypatch):
     def full(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(passes.ForkPasses, "_outputs", full)
+    monkeypatch.setattr(runner.Runner, "settled", full)
     with pytest.raises(UserError, match="Lower --max-length"):
         swept(tmp_path)
 
@@ -135,10 +133,10 @@ def test_a_fast_precision_keeps_the_baseline_and_every_prediction(precision, sha
 
 @pytest.mark.parametrize("onednn", [True, False])
 def test_either_cpu_kernel_gives_the_product_and_its_gradient(onednn, monkeypatch):
-    monkeypatch.setattr(products, "_FP32_BY_ONEDNN", onednn and products._HAS_ONEDNN)
+    monkeypatch.setattr(linear, "_FP32_BY_ONEDNN", onednn and linear._HAS_ONEDNN)
     torch.manual_seed(0)
     layer, tokens, upstream = torch.nn.Linear(48, 80), torch.randn(33, 48, requires_grad=True), torch.randn(33, 80)
-    output = Product([layer]).exact(tokens)
+    output = Matmul.of(layer).exact(tokens)
     output.backward(upstream)
     weight = layer.weight.double()
     assert_close(output, (tokens.double() @ weight.T + layer.bias).float())
@@ -146,8 +144,8 @@ def test_either_cpu_kernel_gives_the_product_and_its_gradient(onednn, monkeypatc
 
 
 def test_close_calls_are_computed_again_in_fp32(exact, tmp_path, monkeypatch):
-    near = Product.near
-    monkeypatch.setattr(Product, "near", lambda *args: near(*args) * 1.001)
+    near = Matmul.delta
+    monkeypatch.setattr(Matmul, "delta", lambda *args: near(*args) * 1.001)
     rows, expected = swept(tmp_path, dtype="bf16").examples(), exact.examples()
     best = logprobs(rows).topk(2).values
     close, error = best[:, 0] - best[:, 1] < 0.005, (logprobs(rows) - logprobs(expected)).abs().amax(dim=1)
@@ -157,8 +155,8 @@ def test_close_calls_are_computed_again_in_fp32(exact, tmp_path, monkeypatch):
 
 
 def test_a_precision_that_fails_its_trial_gives_way_aloud(exact, tmp_path, monkeypatch):
-    near = Product.near
-    monkeypatch.setattr(Product, "near", lambda *args: near(*args) * 3)
+    near = Matmul.delta
+    monkeypatch.setattr(Matmul, "delta", lambda *args: near(*args) * 3)
     with pytest.warns(UserWarning, match="so the run uses fp32"):
         run = swept(tmp_path, dtype="bf16")
     assert run.manifest["precision"] == "fp32"
@@ -204,8 +202,8 @@ def test_the_screen_skips_work_and_finds_the_flips(exact, tmp_path):
 
 
 def test_exact_mode_then_computes_only_what_was_estimated(exact, tmp_path, monkeypatch):
-    screened, computed, score = swept(tmp_path, mode="screened").examples(), [], Classifier._score
-    monkeypatch.setattr(Classifier, "_score", lambda *args: computed.append(score(*args)) or computed[-1])
+    screened, computed, score = swept(tmp_path, mode="screened").examples(), [], driver.scored_rows
+    monkeypatch.setattr(driver, "scored_rows", lambda *args: computed.append(score(*args)) or computed[-1])
     run = swept(tmp_path)
     assert sum(map(len, computed)) == (~screened["exact"]).sum()
     assert run.audit() is None
@@ -218,9 +216,9 @@ def blind(monkeypatch, audit_rate):
     """A screen that skips all it can."""
     estimate = screen.estimate
 
-    def nothing_flips(trace):
-        logits, chosen = estimate(trace)
-        return screen.Estimates(trace.logits.detach()[:, None, None].expand_as(logits), torch.zeros_like(chosen))
+    def nothing_flips(begun):
+        logits, chosen = estimate(begun)
+        return screen.Estimates(begun.baseline["logits"][:, None, None].expand_as(logits), torch.zeros_like(chosen))
 
     monkeypatch.setattr(screen, "estimate", nothing_flips)
     monkeypatch.setattr(screen, "AUDIT_RATE", audit_rate)

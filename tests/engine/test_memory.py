@@ -11,11 +11,11 @@ import psutil
 import torch
 
 from ablation_hooks import sweep
-from ablation_hooks.engine import products
+from ablation_hooks.engine import linear
 
-products._FP32_BY_ONEDNN = products._HAS_ONEDNN  # The caches are oneDNN's, which some CPUs would pass by.
+linear._FP32_BY_ONEDNN = linear._HAS_ONEDNN  # The caches are oneDNN's, which some CPUs would pass by.
 sweep(sys.argv[1], data=sys.argv[2], out=sys.argv[3], languages="en", limit=1, grid="layer")
-product, tokens = products.Product([torch.nn.Linear(768, 768)]), torch.ones(900, 768)
+product, tokens = linear.Matmul.of(torch.nn.Linear(768, 768)), torch.ones(900, 768)
 for sizes in (range(900, 700, -1), range(700, 0, -1)):
     for size in sizes:
         product.exact(tokens[:size])

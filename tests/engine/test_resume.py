@@ -8,8 +8,9 @@ import torch
 from tiny import DEMO, assert_same_rows, classifier, demo_rows, tokenizer, write_data
 
 from ablation_hooks import UserError, ablate, load_run, register_hook, sweep
+from ablation_hooks.engine.runner import Runner
 from ablation_hooks.runs.lock import locked
-from ablation_hooks.tasks.classification import Classifier
+from ablation_hooks.sweeps import driver
 
 
 def swept(out, model=None, **options):
@@ -20,8 +21,8 @@ def swept(out, model=None, **options):
 @pytest.fixture
 def computed(monkeypatch):
     """Each unit's rows, as they are computed."""
-    units, score = [], Classifier._score
-    monkeypatch.setattr(Classifier, "_score", lambda *args: units.append(score(*args)) or units[-1])
+    units, score = [], driver.scored_rows
+    monkeypatch.setattr(driver, "scored_rows", lambda *args: units.append(score(*args)) or units[-1])
     return units
 
 
@@ -35,11 +36,13 @@ def test_a_run_extended_step_by_step_equals_one_made_at_once(hook, tmp_path, com
 
 
 @pytest.mark.parametrize("mode", ["exact", "screened"])
-def test_larger_units_make_fewer_files_of_the_same_rows_and_are_computed_in_pieces(mode, tmp_path, computed):
+def test_larger_units_make_fewer_files_of_the_same_rows_and_are_computed_in_pieces(mode, tmp_path, monkeypatch):
+    sizes, results = [], Runner.results
+    monkeypatch.setattr(Runner, "results", lambda *args: sizes.append(len(args[1])) or results(*args))
     whole = {"limit": 25, "grid": "single", "mode": mode}
     swept(tmp_path / "large", **whole | {"limit": 15}, unit_size=20)
     large = swept(tmp_path / "large", **whole, unit_size=3)
-    assert [rows["item"].nunique() for rows in computed] == [6, 6, 3, 5, 5]
+    assert sizes == [6, 6, 3, 5, 5]
     units = sorted((tmp_path / "large" / "units" / "en").iterdir())
     assert [pd.read_parquet(unit)["item"].nunique() for unit in units] == [20, 5]
     assert_same_rows(large, swept(tmp_path / "default", **whole))
@@ -97,7 +100,7 @@ def test_other_settings_are_refused_and_nothing_is_lost(change, named, tmp_path)
 
 
 def test_the_default_precision_goes_on_with_the_runs_own(tmp_path, monkeypatch):
-    monkeypatch.setattr("ablation_hooks.engine.driver.fast_precision", lambda *_: "bf16")
+    monkeypatch.setattr("ablation_hooks.sweeps.driver.fast_precision", lambda *_: "bf16")
     for limit, dtype in enumerate(["fp32", "auto", "fp32"], start=1):
         assert swept(tmp_path, limit=limit, dtype=dtype).manifest["precision"] == "fp32"
 

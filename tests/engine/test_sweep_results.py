@@ -24,9 +24,10 @@ from tiny import (
 from torch.testing import assert_close
 
 from ablation_hooks import register_hook, sweep
-from ablation_hooks.engine.fused.fork import Fork
-from ablation_hooks.engine.passes import LoopPasses
-from ablation_hooks.tasks import classification as classifier_module
+from ablation_hooks.engine.fused.executor import FusedPass
+from ablation_hooks.engine.generic import _GenericPass
+from ablation_hooks.engine.loop import Loop
+from ablation_hooks.engine.runner import Runner
 
 # A fall back to the plain loop would let every test here pass without the fork.
 pytestmark = pytest.mark.filterwarnings("error:The fast sweep")
@@ -50,6 +51,7 @@ def test_every_condition_equals_weight_surgery(family, tmp_path):
     model = classifier(family)
     run = swept(model, tmp_path, **EVERYTHING)
     assert len(run.examples()) == 4 * (1 + 2 * LAYERS * HEADS + LAYERS + len(SUMS))
+    assert run.manifest["executor"] == "fused"
     assert_equals_surgery(run, model)
 
 
@@ -65,12 +67,13 @@ def test_the_fork_equals_the_plain_loop(hook, tmp_path, monkeypatch):
     register_hook("test-noise")(lambda z, site: z + torch.randn_like(z))
     register_hook("test-flip")(lambda z, site: z.flip(1))
     forked = swept(classifier(), tmp_path / "fork", hook=hook, **EVERYTHING)
-    monkeypatch.setattr(classifier_module, "checked_passes", lambda model, *_: LoopPasses(model))
+    monkeypatch.setattr("ablation_hooks.sweeps.driver.verified_runner", lambda task, *_: Runner(Loop(task)))
     assert_same_rows(forked, swept(classifier(), tmp_path / "loop", hook=hook, **EVERYTHING), 2e-5)
 
 
 def test_a_fork_that_disagrees_falls_back_aloud(tmp_path, monkeypatch):
-    monkeypatch.setattr(Fork, "classify", lambda self, first: first[:, :3])
+    for kind in (FusedPass, _GenericPass):
+        monkeypatch.setattr(kind, "scores", lambda self, pairs, *_: self.baseline.take([0] * len(pairs)))
     model = classifier()
     with pytest.warns(UserWarning, match="uses the plain loop"):
         run = swept(model, tmp_path, grid="layer")

@@ -11,7 +11,7 @@ from pathlib import Path
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
     [
-        "ablation_hooks.engine.driver",
+        "ablation_hooks.sweeps.driver",
         "ablation_hooks.training.driver",
         "ablation_hooks.report.sweep.contents",
         "datasets",

@@ -26,7 +26,7 @@ def test_bf16_and_the_screen_keep_the_predictions(tmp_path):
 
 
 def test_the_fork_never_waits_for_the_device(tmp_path, monkeypatch):
-    logits = Fork.logits
+    logits = Fork.hidden
 
     def strict(*arguments):
         torch.cuda.set_sync_debug_mode("error")
@@ -35,6 +35,6 @@ def test_the_fork_never_waits_for_the_device(tmp_path, monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(Fork, "logits", strict)
+    monkeypatch.setattr(Fork, "hidden", strict)
     done, wanted = swept(tmp_path, dtype="bf16").progress()
     assert done == wanted

@@ -10,9 +10,13 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from ablation_hooks import UserError, register_architecture, register_hook
-from ablation_hooks.harness.sweep import passes, readout
-from ablation_hooks.harness.sweep.requests import Request, trees
+from ablation_hooks.engine import generic, readout
+from ablation_hooks.engine.examples import Tokenized
+from ablation_hooks.engine.loop import Loop
+from ablation_hooks.engine.runner import Runner
 from ablation_hooks.modeling import architectures
+from ablation_hooks.tasks import multiple_choice
+from ablation_hooks.tasks.prefix_tree import merged
 
 CONDITIONS = ["L0H1", "L0H2+L2H0", "L1H3", "L1H0+L1H1+L2H2", "L2H1"]
 STACKS = ["enc:L0H1", "enc:L1H0+cross:L1H1", "dec:L0H1", "cross:L0H0"]
@@ -43,7 +47,7 @@ def assert_equals_surgery(model, folder, task, out, conditions=CONDITIONS, metri
 
 def by_the_loop(monkeypatch, *args, **options):
     with monkeypatch.context() as patch:
-        patch.setattr("ablation_hooks.harness.sweep.subject.checked_passes", lambda model, *_: passes.LoopPasses(model))
+        patch.setattr("ablation_hooks.sweeps.driver.verified_runner", lambda task, *_: Runner(Loop(task)))
         return swept(*args, **options).examples()
 
 
@@ -108,17 +112,13 @@ def test_a_plugin_s_hook_scores_as_in_the_model_type(folder, tmp_path):
     assert_equals_harness(run, "L0H1+L1H1", evaluate(ablated, folder, ["cloze"]), "cloze")
 
 
-def test_a_plugin_s_architecture_forks_or_falls_back_aloud(folder, tmp_path, monkeypatch):
+def test_a_plugin_s_architecture_is_swept_fast(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(architectures, "ARCHITECTURES", dict(architectures.ARCHITECTURES))
     register_architecture("olmo", like="llama")
     assert_equals_surgery(language_model("olmo"), folder, "cloze", tmp_path / "olmo", ["L0H1+L2H0"])
-    # Granite divides its logits by a constant, of which the fork knows nothing.
+    # Granite divides its logits by a constant, so its own output layer must compute them.
     register_architecture("granite", like="llama")
-    with pytest.raises(UserWarning, match="plain loop"):
-        swept(language_model("granite"), folder, "cloze", tmp_path / "told")
-    assert_equals_surgery(
-        language_model("granite"), folder, "cloze", tmp_path / "run", ["L1H1"], tolerated="plain loop"
-    )
+    assert_equals_surgery(language_model("granite"), folder, "cloze", tmp_path / "run", ["L1H1"])
 
 
 @pytest.mark.parametrize(("model_type", "module", "heads"), [("llama", "o_proj", "L1H1"), ("t5", "o", "dec:L1H1")])
@@ -142,7 +142,7 @@ def test_bf16_keeps_every_prediction(model_type, task, folder, tmp_path):
 
 
 def test_close_calls_are_computed_again_in_fp32(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "_CLOSE", 1e9)
+    monkeypatch.setattr(multiple_choice, "_ROUNDING", 1e9)
     model = language_model("gpt2")
     exact, fast = (
         swept(model, folder, "cloze", tmp_path / each, grid="single", dtype=each) for each in ("fp32", "bf16")
@@ -152,14 +152,14 @@ def test_close_calls_are_computed_again_in_fp32(folder, tmp_path, monkeypatch):
 
 
 def test_a_full_device_gets_smaller_batches(folder, tmp_path, monkeypatch):
-    whole = passes.Fork.scores
+    whole = generic._GenericPass._stacked
 
-    def cramped(self, trace, conditions, *rest):
-        if len(conditions) > 2:
+    def cramped(self, pairs, *rest):
+        if len(pairs) > 1 and len(self.examples) > 1:
             raise torch.OutOfMemoryError
-        return whole(self, trace, conditions, *rest)
+        return whole(self, pairs, *rest)
 
-    monkeypatch.setattr(passes.Fork, "scores", cramped)
+    monkeypatch.setattr(generic._GenericPass, "_stacked", cramped)
     assert_equals_surgery(language_model("gpt2"), folder, "cloze", tmp_path)
 
 
@@ -170,13 +170,17 @@ def test_a_hook_that_gives_nan_is_named(folder, tmp_path):
 
 
 def test_shared_tokens_stand_once_and_need_logits_only_if_they_count():
-    requests = [Request((1, 2, 3, 4), (2, 3, 4, 9)), Request((1, 2, 5), (2, 5, 9)), Request((1, 2, 3), (2, 3, 8))]
-    (tree,) = trees(requests, "branches", only_differences=True)
-    assert (tree.tokens, tree.positions) == ([1, 2, 3, 4, 5], [0, 1, 2, 3, 2])
-    assert tree.scored == {(1, 3): [0, 2], (2, 4): [0], (3, 9): [0], (1, 5): [1], (4, 9): [1], (2, 8): [2]}
-    assert (tree.mask()[0, 0, 4] == 0).tolist() == [True, True, False, False, True]
-    assert [each.tokens for each in trees(requests, "chains", False)] == [[1, 2, 3, 4], [1, 2, 5]]
-    assert len(trees(requests, "nothing", False)) == 3
+    requests = [((1, 2, 3, 4), (2, 3, 4, 9)), ((1, 2, 5), (2, 5, 9)), ((1, 2, 3), (2, 3, 8))]
+    rows = [
+        Tokenized({"input_ids": torch.tensor(a)}, torch.zeros(len(a), dtype=int), [*enumerate(b)]) for a, b in requests
+    ]
+    (tree,) = merged(rows, "branches", only_differences=True)
+    assert [tree.inputs[name].tolist() for name in ("input_ids", "position_ids")] == [[1, 2, 3, 4, 5], [0, 1, 2, 3, 2]]
+    counted = {pair: who.nonzero()[:, 0].tolist() for pair, who in zip(tree.scored, tree.note, strict=True)}
+    assert counted == {(1, 3): [0, 2], (2, 4): [0], (3, 9): [0], (1, 5): [1], (4, 9): [1], (2, 8): [2]}
+    assert tree.inputs["attention_mask"][4].tolist() == [True, True, False, False, True]
+    assert [each.inputs["input_ids"].tolist() for each in merged(rows, "chains", False)] == [[1, 2, 3, 4], [1, 2, 5]]
+    assert len(merged(rows, "nothing", False)) == 3
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,10 @@ def test_a_hook_that_changes_what_was_prepared_leaves_later_calls_alone(how):
             site.prepared["scale"] = site.prepared["scale"] / 2
         return z * site.prepared["scale"]
 
-    model, hook = small(), Hook("halve", halve, lambda z, site: {"scale": torch.ones(1)}, 2, True, __file__)
+    model, hook = (
+        small(),
+        Hook(name="halve", file=__file__, function=halve, prepare=lambda z, site: {"scale": torch.ones(1)}),
+    )
     with ablate(model, "L0H1", hook, reference=INPUTS):
         results = [model(**INPUTS).logits for _ in range(2)]
     for result in results:

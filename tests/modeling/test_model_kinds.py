@@ -11,6 +11,7 @@ import pytest
 import tiny_models
 import torch
 import transformers
+from ablation_hooks.harness.sweep.loading import language_model
 from huggingface_hub import constants
 from tiny import DEMO, LABELS, ROOT, assert_same_rows, classifier, save_checkpoint, tokenizer
 from tokenizers.processors import TemplateProcessing
@@ -18,7 +19,6 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from ablation_hooks import UserError, sweep
 from ablation_hooks.errors import first_line
-from ablation_hooks.harness.sweep.loading import language_model
 from ablation_hooks.modeling.classifiers import classifier_of
 
 CPU, NAMES = torch.device("cpu"), dict(enumerate(LABELS))

@@ -13,13 +13,16 @@ from tiny import FAMILIES, HEADS, LAYERS, classifier, surgery_logits, tokenizer
 from torch.testing import assert_close
 
 from ablation_hooks import UserError, sweep
+from ablation_hooks.engine import runner
 from ablation_hooks.engine.examples import Example
 from ablation_hooks.engine.fused.block import Block
-from ablation_hooks.engine.products import Product
-from ablation_hooks.pruning import measuring, passes
+from ablation_hooks.engine.linear import Matmul
+from ablation_hooks.modeling.loading import adopt
+from ablation_hooks.pruning import measuring
 from ablation_hooks.pruning.estimates import shapley_scores
 from ablation_hooks.pruning.orders import fairest_order, shapley_orders
 from ablation_hooks.pruning.passes import PrunedPasses
+from ablation_hooks.tasks.tokenizing import tokenized
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing records", "ignore:The whole model", "ignore:No step")
 
@@ -28,7 +31,11 @@ SIX = [f"L{layer}H{head}" for layer in range(3) for head in range(2)]
 
 
 def examples(items, split="validation"):
-    return [Example("en", item, dict(padded("en", split, [item])[0])) for item in items]
+    return [Example("en", item, [tokenized(padded("en", split, [item])[0], tokenizer())]) for item in items]
+
+
+def passes_of(model, precision):
+    return PrunedPasses(adopt(model, tokenizer(), torch.device("cpu")), examples([0])[0], precision)
 
 
 def finite_differences(model, items, gone=()):
@@ -51,30 +58,31 @@ def test_passes_equal_surgery_whatever_set_came_before(family):
     sets = [(), (9,), (5, 9), (5, 8, 9, 10, 11), (1,), (0, 1, 2, 3), (0, 1, 2, 3, 6), (4, 5, 6, 7), tuple(range(12))]
     inputs = padded("en", "validation", range(7))[0]
     expected = torch.stack([surgery_logits(model, inputs, "+".join(NAMES[i] for i in each)) for each in sets])
-    assert_close(PrunedPasses(model, "fp32").logits(examples(range(7)), sets), expected, atol=1e-5, rtol=0)
+    assert_close(passes_of(model, "fp32").logits(examples(range(7)), sets), expected, atol=1e-5, rtol=0)
 
 
 def test_sets_share_their_lower_layers_and_skip_removed_heads(monkeypatch):
-    seen, attend = [], Block.attend
+    seen, attend, passes = [], Block.attend, passes_of(classifier(), "fp32")
     monkeypatch.setattr(Block, "attend", lambda self, *args: seen.append(self.heads) or attend(self, *args))
-    PrunedPasses(classifier(), "fp32").logits(examples([0]), [(0,), (0, 9), (0, 5, 9)])
+    passes.logits(examples([0]), [(0,), (0, 9), (0, 5, 9)])
     assert seen == [(1, 2, 3), (0, 1, 2, 3), (0, 2, 3)]
 
 
 def test_close_calls_in_bf16_are_settled_in_fp32(monkeypatch):
     model, sets, chosen = undecided(), [(), (1, 5), (0, 1, 2, 3)], examples(range(24), "test")
-    rounded = Product.rounded
-    monkeypatch.setattr(Product, "rounded", lambda *args: rounded(*args) * 1.03)
-    fast, expected = PrunedPasses(model, "bf16"), PrunedPasses(model, "fp32").predictions(chosen, sets)
+    fast, expected = passes_of(model, "bf16"), passes_of(model, "fp32").logits(chosen, sets).argmax(dim=2)
+    rounded = Matmul.rounded
+    monkeypatch.setattr(Matmul, "rounded", lambda *args: rounded(*args) * 1.03)
+    assert torch.equal(fast.logits(chosen, sets).argmax(dim=2), expected)
+    monkeypatch.setattr(runner.Runner, "settled", lambda self, begun, pairs: begun.scores(pairs, "bf16", self.budget))
     assert not torch.equal(fast.logits(chosen, sets).argmax(dim=2), expected)
-    assert torch.equal(fast.predictions(chosen, sets), expected)
 
 
 @pytest.mark.parametrize(("budget", "piece"), [(2, 8), (90, 2400), (10**6, 2400)])
 def test_gradient_scores_match_finite_differences_at_any_batch_size(
     budget, piece, splits, drawn, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(passes, "token_budget", lambda device: budget)
+    monkeypatch.setattr(runner, "token_budget", lambda device: budget)
     monkeypatch.setattr(measuring, "_PASSES_IN_A_PIECE", piece)
     result = pruned(undecided(), splits, tmp_path, steps=1)
     expected = finite_differences(None, drawn("scoring", "en"))
@@ -146,7 +154,7 @@ def test_shapley_values_over_all_orders_are_the_exact_ones(length):
     model, items = undecided(num_attention_heads=2), range(6)
     sets = [gone for count in range(7) for gone in itertools.combinations(range(6), count)]
     gold = padded("en", "validation", items)[1]
-    probabilities = PrunedPasses(model, "fp32").logits(examples(items), sets).softmax(dim=2)[:, items, gold].numpy()
+    probabilities = passes_of(model, "fp32").logits(examples(items), sets).softmax(dim=2)[:, items, gold].numpy()
     worth, orders = dict(zip(sets, probabilities, strict=True)), list(itertools.permutations(range(6), length))
     values = [np.stack([worth[tuple(sorted(order[:count]))] for count in range(length + 1)]) for order in orders]
     scores = shapley_scores(range(6), orders, values, np.arange(6) // 3)

@@ -157,7 +157,7 @@ def test_a_stored_folder_of_format_1_is_read_and_not_computed_again(splits, tmp_
     stored = shutil.copytree(ROOT / "tests" / "stored" / "format-1" / "prune", tmp_path / "stored")
     options = Store.read(stored, "prune").manifest["settings"]
     heads = json.loads((stored / "pruned.json").read_text())["heads"]
-    for name in ("logits", "predictions", "single_ablations", "gate_gradients"):
+    for name in ("logits", "single_ablations", "gate_gradients"):
         monkeypatch.delattr(PrunedPasses, name)
     assert pruned(stored / "start", stored / "data", stored, **options).heads == heads
 

@@ -8,7 +8,6 @@ import pytest
 from tiny import save_checkpoint
 
 from ablation_hooks import UserError, prune, sweep
-from ablation_hooks.engine import default_model, folder
 from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.runs.store import Store
 
@@ -23,19 +22,14 @@ def _among_stand_ins(tmp_path, monkeypatch):
     save_checkpoint(tmp_path / DEFAULT_MODEL)
 
 
-def as_released(run):
-    path = run.path / "run.json"
-    path.write_text(json.dumps({key: value for key, value in run.manifest.items() if key != "default_model"}))
-    return run
-
-
 def model_of(run):
     return run.manifest["model"]["name"]
 
 
 def test_a_folder_goes_on_with_the_earlier_default_unless_another_model_is_named():
     shutil.copytree(FORMAT_1 / "model", EARLIER)
-    shutil.copytree(FORMAT_1 / "run", "old")
+    manifest = Path(shutil.copytree(FORMAT_1 / "run", "old"), "run.json")
+    manifest.write_text(manifest.read_text().replace('"name": "model"', f'"name": "{EARLIER}"'))
     for limit in (7, 8):
         run = sweep(out="old", limit=limit, **OPTIONS)
         assert (model_of(run), run.examples()["item"].nunique()) == (EARLIER, limit)
@@ -44,24 +38,13 @@ def test_a_folder_goes_on_with_the_earlier_default_unless_another_model_is_named
     assert model_of(sweep(out="new", **OPTIONS)) == DEFAULT_MODEL
 
 
-def test_without_out_only_the_same_command_finds_the_earlier_run():
-    shutil.copytree(FORMAT_1 / "model", EARLIER)
-    old = as_released(sweep(EARLIER, limit=3, **OPTIONS))
+def test_without_out_the_same_command_finds_its_run_of_format_1():
+    stored = json.loads((FORMAT_1 / "run" / "run.json").read_text())
+    stored["settings"]["data"] = str(FORMAT_1 / "data")
+    old = Path(shutil.copytree(FORMAT_1 / "run", "runs/sweep-00000000"))
+    (old / "run.json").write_text(json.dumps(stored))
     Path("runs/sweep-damaged").mkdir()
-    for limit in (4, 5):
-        assert sweep(limit=limit, **OPTIONS).path == old.path
-    assert model_of(sweep(seed=1, **OPTIONS)) == model_of(sweep(**OPTIONS | {"hook": "zero"})) == DEFAULT_MODEL
-
-
-@pytest.mark.parametrize("out", [None, "old"])
-def test_a_run_that_recorded_its_default_goes_on_with_that(out, monkeypatch):
-    recorded = shutil.copytree(FORMAT_1 / "model", "mbert-xnli-english")
-    with monkeypatch.context() as then:
-        for module in (default_model, folder):
-            then.setattr(module, "DEFAULT_MODEL", recorded)
-        old = sweep(out=out, limit=3, **OPTIONS)
-    run = sweep(out=out, limit=5, **OPTIONS)
-    assert (run.path, model_of(run), run.examples()["item"].nunique()) == (old.path, recorded, 5)
+    assert sweep(FORMAT_1 / "model", limit=7, dtype=stored["settings"]["dtype"], **OPTIONS).path == old
 
 
 def test_naming_the_earlier_model_does_not_make_it_the_default():
@@ -75,8 +58,10 @@ def test_a_pruning_goes_on_with_the_earlier_default_and_so_does_one_from_an_earl
     stored = Path(shutil.copytree(FORMAT_1 / "prune", "stored"))
     shutil.copytree(stored / "start", EARLIER)
     options = Store.read(stored, "prune").manifest["settings"] | {"data": stored / "data"}
+    manifest = json.loads((stored / "study.json").read_text())
+    (stored / "study.json").write_text(json.dumps(manifest | {"default_model": EARLIER}))
     heads = json.loads((stored / "pruned.json").read_text())["heads"]
     assert [prune(out=stored, **options).heads for _ in range(2)] == [heads, heads]
-    as_released(sweep(EARLIER, data=stored / "data", split="validation", grid="single", out="run"))
+    sweep(EARLIER, data=stored / "data", split="validation", grid="single", out="run")
     assert prune(out="from-run", run="run", **options).settings["model"] == EARLIER
     assert prune(out="new", **options).settings["model"] == DEFAULT_MODEL

@@ -34,8 +34,8 @@ def test_a_run_of_format_1_opens_whole():
 )
 def test_a_newer_format_is_refused_by_name_and_left_as_it_is(file, read, tmp_path):
     path = shutil.copytree((FORMAT_1 / file).parent, tmp_path / "newer") / Path(file).name
-    path.write_text(newer := json.dumps(json.loads(path.read_bytes()) | {"format": 2}))
-    with pytest.raises(UserError, match="newer has format 2; this release reads up to 1"):
+    path.write_text(newer := json.dumps(json.loads(path.read_bytes()) | {"format": 9}))
+    with pytest.raises(UserError, match=r"newer has format 9; this release reads up to [12]"):
         read(path.parent)
     assert path.read_text() == newer
 

@@ -11,10 +11,10 @@ from translation_tools import CPU, random_model, toy_pairs, write_pairs
 from ablation_hooks import UserError
 from ablation_hooks.data.bitext import Bitext, read_bitext
 from ablation_hooks.data.directions import Direction, direction_of
-from ablation_hooks.engine.translation.encoding import Encoding
 from ablation_hooks.studies.translation.batches import by_length, endless
 from ablation_hooks.studies.translation.options import DepthOptions, ProbeOptions
 from ablation_hooks.studies.translation.parts import read_parts
+from ablation_hooks.tasks.teacher_forcing import Encoding
 
 EN_DE = Direction("en", "de")
 FILES = {"source": "a", "target": "b", "out": "c"}
@@ -62,7 +62,7 @@ def test_t5_takes_its_own_prefix_or_says_that_it_has_none():
         encoding = Encoding(model.config, tokenizer, direction, prefix, 64)
         tokens = encoding.tokens(ONE)
         assert tokenizer.decode(tokens.sources[0].tolist()) == f"{text}cat dog"
-        assert any("--languages" in doubt for doubt in encoding.doubts(tokens, "pairs")) == (not text)
+        assert any("--languages" in doubt for doubt in encoding.warnings(tokens, "pairs")) == (not text)
 
 
 def test_a_languages_tag_is_fed_and_not_scored():
@@ -73,7 +73,7 @@ def test_a_languages_tag_is_fed_and_not_scored():
     french, german = tokenizer.convert_tokens_to_ids(["fra_Latn", "deu_Latn"])
     assert inputs["input_ids"][0, 0] == french and inputs["decoder_input_ids"][0, 1] == german
     assert labels[scored].tolist() == labels[0, 1:].tolist() and tokenizer.tgt_lang is None
-    assert any("unknown token" in doubt for doubt in encoding.doubts(encoding.tokens(ONE), "pairs"))
+    assert any("unknown token" in doubt for doubt in encoding.warnings(encoding.tokens(ONE), "pairs"))
     for direction, message in [(None, "many directions"), (EN_DE, "no tags for en-de")]:
         with pytest.raises(UserError, match=message):
             Encoding(config, tokenizer, direction, None, 64)
@@ -86,7 +86,7 @@ def test_a_cut_sentence_keeps_its_end_and_is_counted():
     encoding = Encoding(model.config, tokenizer, None, None, 8)
     tokens = encoding.tokens(Bitext(["a", "a"], ["b " * 20, "b"], np.arange(2)))
     assert len(tokens.targets[0]) == 8 and tokens.targets[0][-1] == 1
-    assert list(encoding.doubts(tokens, "pairs")) == ["1 of 2 pairs were cut to 8 tokens."]
+    assert list(encoding.warnings(tokens, "pairs")) == ["1 of 2 pairs were cut to 8 tokens."]
 
 
 def test_the_split_is_seeded_bounded_and_shares_no_source(tmp_path):

@@ -5,7 +5,7 @@ import tiny_models
 import torch
 
 from ablation_hooks.data.bitext import Bitext
-from ablation_hooks.engine.translation.encoding import Encoding
+from ablation_hooks.tasks.teacher_forcing import Encoding
 
 FAMILIES = ["t5", "mt5", "bart", "marian", "m2m_100"]
 WORDS = {"cat": "Katze", "dog": "Hund", "red": "rot", "big": "groß", "sees": "sieht", "one": "eins", "and": "und"}

@@ -13,7 +13,7 @@ from winograd_tools import made_up_rows, row, save_masked_lm, tokenizer, write_r
 
 from ablation_hooks import UserError, winograd_heads
 from ablation_hooks.cli.main import main
-from ablation_hooks.engine.products import fast_linears
+from ablation_hooks.engine.linear import fast_linears
 from ablation_hooks.studies.winograd import passes, tables
 from ablation_hooks.studies.winograd.locating import locate
 from ablation_hooks.studies.winograd.schemas import Schema, read_schemas

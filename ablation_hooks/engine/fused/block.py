@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ablation_hooks.engine.fused.disentangled import DisentangledAttention
+from ablation_hooks.engine.linear import Activations, Matmul
 from ablation_hooks.engine.packing import Shapes, first_positions, joined, unpack
-from ablation_hooks.engine.products import Anchor, Product
 from ablation_hooks.modeling.architectures import EncoderParts
 
-Multiply = Callable[[Product, Tensor], Tensor]
-"""How a pass computes its products: the baseline keeps them, and its copies may lean on those."""
+Multiply = Callable[[Matmul, Tensor], Tensor]
+"""How a pass computes its products: the baseline caches them, and its copies may multiply only their difference."""
 
 
 class Block:
@@ -30,10 +30,10 @@ class Block:
 
         self.heads = tuple(heads)
         self.special_attention = attend
-        self.projection = Product([part(parts.projection)])
-        self._query_key_value = Product([part(parts.query), part(parts.key), part(parts.value)])
-        self._up = Product([part(parts.up)])
-        self._down = Product([part(parts.down)])
+        self.projection = Matmul.of(part(parts.projection))
+        self._query_key_value = Matmul.of(part(parts.query), part(parts.key), part(parts.value))
+        self._up = Matmul.of(part(parts.up))
+        self._down = Matmul.of(part(parts.down))
         self._activation = part(parts.activation)
         self._attention_norm = part(parts.attention_norm)
         self._output_norm = part(parts.output_norm)
@@ -48,11 +48,11 @@ class Block:
         vars(part).pop("_fork_weights", None)
         part.heads = tuple(heads)
         part.special_attention = self.special_attention and self.special_attention.keeping(places)
-        part._query_key_value = Product.of(
+        part._query_key_value = Matmul(
             *(each.unflatten(0, (3, *shape))[:, places].flatten(0, 2) for each in (inputs.weight, inputs.bias))
         )
         columns = self.projection.weight.unflatten(1, shape)[:, places].flatten(1)
-        part.projection = Product.of(columns, self.projection.bias)
+        part.projection = Matmul(columns, self.projection.bias)
         return part
 
     def attend(self, hidden: Tensor, shapes: Shapes, multiply: Multiply) -> Tensor:
@@ -80,27 +80,35 @@ class Block:
         mixed = joined([(probe @ rows.mT).softmax(dim=-1) @ rows for probe, rows in by_example])
         return torch.einsum("rhw,hdw->rhd", mixed, value) + value_bias
 
+    def first_outputs(self, hidden: Tensor, shapes: Shapes, multiply: Multiply) -> Tensor:
+        """The whole layer, for each row's first position alone."""
+        if self.special_attention:
+            z = first_positions(self.attend(hidden, shapes, multiply), shapes)
+        else:
+            z = self.attend_from_first(hidden, shapes)
+        return self.finish(z, first_positions(hidden, shapes), Matmul.exact)[0]
+
     def finish(self, z: Tensor, hidden: Tensor, multiply: Multiply) -> tuple[Tensor, Tensor]:
         """The layer's output, from its heads' outputs and its input; and the two's sum before the norm."""
         attended = hidden + multiply(self.projection, z.flatten(1))
         normed = self._attention_norm(attended)
         return self.finish_feed_forward(normed, multiply(self._up, normed), multiply), attended
 
-    def finish_feed_forward(self, normed: Tensor, raised: Tensor, multiply: Multiply) -> Tensor:
-        return self._output_norm(normed + multiply(self._down, self._activation(raised)))
+    def finish_feed_forward(self, normed: Tensor, preactivation: Tensor, multiply: Multiply) -> Tensor:
+        return self._output_norm(normed + multiply(self._down, self._activation(preactivation)))
 
     def fork(
-        self, attended: Tensor, anchors: Mapping[Product, Anchor], change: Tensor, ablated: Sequence[Sequence[int]]
+        self, attended: Tensor, cached: Mapping[Matmul, Activations], change: Tensor, ablated: Sequence[Sequence[int]]
     ) -> tuple[Tensor, Tensor]:
         """The arguments of `finish_feed_forward` for copies of one example, each with some heads' `z` changed.
 
-        The norm only centres and rescales each token, so a head's change reaches the feed-forward block's inner state
+        The norm only centres and rescales each token, so a head's change reaches the MLP's pre-activation
         through a matrix of rank d_head: the copies share the attention, and pay for neither the whole projection nor
         the first feed-forward product. Only the positions in `change` are computed.
         """
-        attended, raised = attended[: len(change)], anchors[self._up].output[: len(change)]
+        attended, preactivation = attended[: len(change)], cached[self._up].output[: len(change)]
         weights, offset = self._fork_weights
-        shared = torch.cat([attended, (raised - offset) * self._spread(attended)], dim=1)
+        shared = torch.cat([attended, (preactivation - offset) * self._std(attended)], dim=1)
         copies = shared.new_empty(len(ablated), *shared.shape)
         for out, heads in zip(copies, ablated, strict=True):
             start = shared
@@ -109,16 +117,16 @@ class Block:
             if not heads:
                 out.copy_(shared)
         attended, unscaled = copies.flatten(0, 1).tensor_split([attended.shape[1]], dim=1)
-        return self._attention_norm(attended), torch.addcdiv(offset, unscaled, self._spread(attended))
+        return self._attention_norm(attended), torch.addcdiv(offset, unscaled, self._std(attended))
 
-    def _spread(self, attended: Tensor) -> Tensor:
+    def _std(self, attended: Tensor) -> Tensor:
         centred = attended - attended.mean(dim=1, keepdim=True)
         return (centred.square().mean(dim=1, keepdim=True) + self._attention_norm.eps).sqrt()
 
     @cached_property
     def _fork_weights(self) -> tuple[Tensor, Tensor]:
-        """`[head, d_head, width + inner]`, a head's path to `attended` and to the inner state times the spread; and
-        the part of the inner state that the norm does not scale."""
+        """`[head, d_head, width + inner]`, a head's path to `attended` and to the MLP's pre-activation times
+        the LayerNorm's standard deviation; and the part of the pre-activation that the norm does not scale."""
         projection, up = self.projection.weight.T, self._up.weight
         gain, shift = self._attention_norm.weight.detach(), self._attention_norm.bias.detach()
         through_norm = (projection - projection.mean(dim=1, keepdim=True)) * gain @ up.T

@@ -1,4 +1,4 @@
-"""The baseline pass over some examples, and what their ablated copies take over from it."""
+"""The baseline pass over some sequences, and what their ablated copies take over from it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -6,66 +6,68 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ablation_hooks.engine.examples import Example, Intervention
+from ablation_hooks.engine.examples import Example, Tokenized
 from ablation_hooks.engine.fused.block import Multiply
+from ablation_hooks.engine.intervention import Intervention
+from ablation_hooks.engine.linear import Activations, Matmul
 from ablation_hooks.engine.packing import Shapes
-from ablation_hooks.engine.products import Anchor, Product
 from ablation_hooks.hooks.conditions import Layer
 
 
-class Kept(NamedTuple):
-    """One layer's packed tokens. The last layer's may hold only each example's first position."""
+class LayerState(NamedTuple):
+    """One layer's packed tokens. The last layer's may hold only each sequence's first position."""
 
     z: Tensor
     attended: Tensor
-    anchors: dict[Product, Anchor]
+    linears: dict[Matmul, Activations]
 
-    def by_example(self, lengths: list[int]) -> list["Kept"]:
+    def by_sequence(self, lengths: list[int]) -> list["LayerState"]:
         def parts(tokens: Tensor) -> Sequence[Tensor]:
             return tokens.detach().split(lengths)
 
-        anchors = {product: [*map(Anchor, *map(parts, anchor))] for product, anchor in self.anchors.items()}
+        linears = {matmul: [*map(Activations, *map(parts, own))] for matmul, own in self.linears.items()}
         return [
-            Kept(z, attended, {product: pieces[index] for product, pieces in anchors.items()})
+            LayerState(z, attended, {matmul: pieces[index] for matmul, pieces in linears.items()})
             for index, (z, attended) in enumerate(zip(parts(self.z), parts(self.attended), strict=True))
         ]
 
 
 @dataclass
 class Trace:
-    examples: Sequence[Example]
+    sequences: Sequence[tuple[Example, Tokenized]]
     intervention: Intervention
     embedded: list[Tensor]
     z: list[Tensor]
-    """By layer, packed, and in the graph of `logits` if gradients were asked for."""
-    kept: list[list[Kept]]
-    """By layer and example."""
-    logits: Tensor
+    """By layer, packed, and in the graph of `hidden` if gradients were asked for."""
+    states: list[list[LayerState]]
+    """By layer and sequence."""
+    hidden: Tensor
+    """The last layer's output, packed."""
     _changes: dict[tuple[int, int], Tensor] = field(default_factory=dict)
 
-    def change(self, layer: int, example: int) -> Tensor:
+    def change(self, layer: int, sequence: int) -> Tensor:
         """What the hook adds to each head's `z`: `[position, head, d_head]`."""
-        if (layer, example) not in self._changes:
-            z = self.kept[layer][example].z
-            replaced = self.intervention.replacement(z, Layer("", layer), self.examples[example]) if z.numel() else z
-            self._changes[layer, example] = replaced.detach() - z
-        return self._changes[layer, example]
+        if (layer, sequence) not in self._changes:
+            z = self.states[layer][sequence].z
+            replaced = self.intervention.replacement(z, Layer("", layer), *self.sequences[sequence]) if z.numel() else z
+            self._changes[layer, sequence] = replaced.detach() - z
+        return self._changes[layer, sequence]
 
-    def multiply(self, layer: int, examples: Iterable[int], shapes: Shapes, precision: str) -> Multiply:
-        """For copies of these examples."""
-        kept = [self.kept[layer][example].anchors for example in examples]
+    def multiply(self, layer: int, sequences: Iterable[int], shapes: Shapes, precision: str) -> Multiply:
+        """For copies of these sequences."""
+        cached = [self.states[layer][sequence].linears for sequence in sequences]
 
-        def near(product: Product, tokens: Tensor) -> Tensor:
-            if precision == "fp32" or product not in kept[0] or not product.weight.numel():
-                return product.exact(tokens)
-            return product.near(tokens, [anchors[product] for anchors in kept], shapes, precision)
+        def delta(matmul: Matmul, tokens: Tensor) -> Tensor:
+            if precision == "fp32" or matmul not in cached[0] or not matmul.weight.numel():
+                return matmul.exact(tokens)
+            return matmul.delta(tokens, [linears[matmul] for linears in cached], shapes, precision)
 
-        return near
+        return delta
 
 
-def recording(anchors: dict[Product, Anchor], gradient_precision: str) -> Multiply:
-    def exact(product: Product, tokens: Tensor) -> Tensor:
-        anchors[product] = Anchor(tokens, product.exact(tokens, gradient_precision))
-        return anchors[product].output
+def recording(linears: dict[Matmul, Activations], gradient_precision: str) -> Multiply:
+    def exact(matmul: Matmul, tokens: Tensor) -> Tensor:
+        linears[matmul] = Activations(tokens, matmul.exact(tokens, gradient_precision))
+        return linears[matmul].output
 
     return exact

@@ -14,7 +14,7 @@ from scipy.special import log_softmax, logsumexp
 from ablation_hooks.data.gold import plain
 from ablation_hooks.data.keeping import check_names, kept
 from ablation_hooks.data.text import column_key
-from ablation_hooks.digests import function_digest
+from ablation_hooks.digests import code_digest
 from ablation_hooks.errors import UserError, unknown
 
 # The harness's metrics that only ask which choice comes out best.
@@ -29,7 +29,8 @@ def scoring_digest(task: Any) -> str | None:
     if not scores_itself(task):
         return None
     own = task.config.process_results
-    return function_digest(own if callable(own) else type(task).process_results)
+    # As format 1 recorded it, so that such a run resumes.
+    return code_digest(own if callable(own) else type(task).process_results, portable=False)
 
 
 def shared_metrics(tasks: Iterable[Any], asked: str | None) -> list[str]:
@@ -63,20 +64,20 @@ class Question:
         """Then tokens that all the choices share need no logits."""
         return self.metric == "acc" and not scores_itself(self.task)
 
-    def standing(self, likelihoods: np.ndarray) -> np.ndarray:
-        """`[row, request]` to `[row, choice]`: what the metric takes the highest of."""
+    def normalized(self, likelihoods: np.ndarray) -> np.ndarray:
+        """`[row, request]` to `[row, choice]`: the normalised log-likelihoods, of which the highest wins."""
         own, unconditional = np.split(likelihoods, [len(self.choices)], axis=1)
         return own - unconditional if self.metric == "acc_mutual_info" else own / self._lengths()
 
-    def is_close(self, likelihoods: np.ndarray, margin: np.ndarray) -> np.ndarray:
-        """For each row, whether errors of `margin` nats between two choices could change the prediction."""
-        ranked = np.sort(self.standing(likelihoods), axis=1)[:, -2:]
-        return ~(ranked[:, -1] - ranked[:, 0] >= margin / self._lengths().min())
+    def gaps(self, likelihoods: np.ndarray) -> np.ndarray:
+        """For each row, the error in nats between two choices that could change the prediction."""
+        ranked = np.sort(self.normalized(likelihoods), axis=1)[:, -2:]
+        return (ranked[:, -1] - ranked[:, 0]) * self._lengths().min()
 
     def columns(self, likelihoods: np.ndarray, greedy: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
         """A unit's columns, for one row of each condition."""
         logprobs = log_softmax(likelihoods[:, : len(self.choices)], axis=1)
-        predictions = self.standing(likelihoods).argmax(axis=1)
+        predictions = self.normalized(likelihoods).argmax(axis=1)
         # Rows that predict the same score the same, and asking the harness costs a millisecond.
         kinds = np.arange(len(predictions)) if scores_itself(self.task) else predictions
         _, firsts, places = np.unique(kinds, return_index=True, return_inverse=True)

@@ -11,7 +11,7 @@ import numpy as np
 from rich.console import Console
 
 from ablation_hooks.digests import digest, seed_of
-from ablation_hooks.engine.products import fast_linears
+from ablation_hooks.engine.linear import fast_linears
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.identity import library_versions

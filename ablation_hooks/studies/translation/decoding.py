@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ablation_hooks.engine.translation.encoding import Encoding, Tokens
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.runtime.progress import metering, say
 from ablation_hooks.runtime.work import Piece, Work
+from ablation_hooks.tasks.teacher_forcing import Encoding, Tokens
 
 BEAMS = 4
 _BATCHES_IN_A_PIECE = 4

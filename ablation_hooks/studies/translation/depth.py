@@ -14,9 +14,8 @@ from rich.console import Console
 from ablation_hooks.data.bitext import Bitext
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.plan import shuffled
-from ablation_hooks.engine.translation.encoding import Encoding, Tokens
-from ablation_hooks.engine.translation.loading import translation_model
 from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.generators import translation_model
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runtime.devices import described, full_precision, taking_threads
@@ -29,6 +28,7 @@ from ablation_hooks.studies.translation.parts import read_parts
 from ablation_hooks.studies.translation.quality import RESAMPLES, quality_table, speed_table
 from ablation_hooks.studies.translation.shapes import config_of, learned_vocabulary, parameter_count, tokenizer_of
 from ablation_hooks.studies.translation.training import model_folder, trained
+from ablation_hooks.tasks.teacher_forcing import Encoding, Tokens
 
 COMMAND = "translation depth"
 _FIXED = (
@@ -78,7 +78,7 @@ def compare_depths(*, progress: bool | Console = False, **options: Any) -> Depth
     ):
         encoding = _encoding(work, settings, training)
         learned, tested = _whole(encoding.tokens(training), settings, notes), encoding.tokens(test)
-        notes += encoding.doubts(tested, "test pairs")
+        notes += encoding.warnings(tested, "test pairs")
         for note in notes if processes.is_main else ():
             warnings.warn(note, stacklevel=2)
         records = {name: trained(work, settings, shape_of(name), encoding, learned) for name in settings.shapes}

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ablation_hooks.engine.products import Product, bf16_product
-from ablation_hooks.engine.translation.encoding import Batch
+from ablation_hooks.engine.linear import Matmul, bf16_product
 from ablation_hooks.runtime.devices import token_budget
 from ablation_hooks.studies.translation.states import FULL, SKIPPED, UNIFORM, Frozen, States
 from ablation_hooks.studies.translation.updates import SMOOTHING
+from ablation_hooks.tasks.teacher_forcing import Batch
 
 _MIX_DROPOUT = 0.1
 
@@ -73,7 +73,7 @@ class _Classifier:
         # What all logits share changes no probability, and would only use up bf16's digits.
         self._weight, self._bias = weight - weight.mean(dim=0), bias - bias.mean()
         self._rows = token_budget(weight.device) // 4
-        self._exact = Product.of(self._weight, self._bias).exact
+        self._exact = Matmul(self._weight, self._bias).exact
         product = bf16_product if precision == "bf16" else _product
         self._forward, self._backward = product(self._weight), product(self._weight.T)
         self._dtype, self._has_bias = torch.bfloat16 if precision == "bf16" else torch.float32, bool(bias.any())
@@ -101,4 +101,4 @@ class _Classifier:
 
 
 def _product(weight: Tensor) -> Callable[[Tensor], Tensor]:
-    return Product.of(weight.contiguous()).exact
+    return Matmul(weight.contiguous()).exact

@@ -18,9 +18,8 @@ from torch import Tensor, nn
 
 from ablation_hooks.data.directions import direction_of
 from ablation_hooks.digests import digest, seed_of
-from ablation_hooks.engine.products import fast_linears
-from ablation_hooks.engine.translation.encoding import Batch, Encoding, Tokens, accuracy_doubts
-from ablation_hooks.engine.translation.loading import translation_model
+from ablation_hooks.engine.linear import fast_linears
+from ablation_hooks.modeling.generators import translation_model
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import Arrays
@@ -35,6 +34,7 @@ from ablation_hooks.studies.translation.parts import held_out, read_parts
 from ablation_hooks.studies.translation.probes import Probes
 from ablation_hooks.studies.translation.states import Frozen, States
 from ablation_hooks.studies.translation.updates import BETAS, Course, train
+from ablation_hooks.tasks.teacher_forcing import Batch, Encoding, Tokens, accuracy_warnings
 
 COMMAND = "translation probe"
 # A matrix has more numbers than a small text has tokens, so the best one may lie short of the trained one.
@@ -68,7 +68,7 @@ def probe_translation(
         encoding = Encoding(frozen.model.config, loaded.tokenizer, direction, settings.prefix, settings.max_length)
         parts = {"training": training, "validation": validation, "test": test}
         tokens = {name: encoding.tokens(pairs) for name, pairs in parts.items()}
-        notes += [doubt for name in parts for doubt in encoding.doubts(tokens[name], f"{name} pairs")]
+        notes += [doubt for name in parts for doubt in encoding.warnings(tokens[name], f"{name} pairs")]
         notes = list(dict.fromkeys(notes))
         for note in notes if processes.is_main else ():
             warnings.warn(note, stacklevel=2)
@@ -92,7 +92,7 @@ def probe_translation(
             losses = study.train(tokens["training"])
             strengths = study.strengths(tokens["validation"])
             tested = study.test(tokens["test"], test.digest(), strengths, tokens["training"])
-            notes += accuracy_doubts(tested.own.mean(), "test pairs")
+            notes += accuracy_warnings(tested.own.mean(), "test pairs")
             results = probe_results(work.store, tested, frozen.cross_heads, losses, notes)
             if processes.is_main:
                 work.out.write({"probes.csv": results.probes.to_csv(index=False).encode()})

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ablation_hooks.engine.translation.encoding import Batch
-from ablation_hooks.engine.translation.families import FAMILIES
 from ablation_hooks.modeling.sites import Place, places_of
+from ablation_hooks.modeling.translation_families import FAMILIES
+from ablation_hooks.tasks.teacher_forcing import Batch
 
 FULL, UNIFORM = "full", "uniform_alignment"
 SKIPPED = {"no_self_attention": "dec", "no_cross_attention": "cross"}

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ablation_hooks.digests import seed_of
-from ablation_hooks.engine.translation.encoding import Encoding, Tokens
 from ablation_hooks.hooks.calling import seeded
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.runtime.devices import float_precision
@@ -18,6 +17,7 @@ from ablation_hooks.studies.translation.batches import endless
 from ablation_hooks.studies.translation.options import DepthOptions, Shape
 from ablation_hooks.studies.translation.shapes import config_of, new_model
 from ablation_hooks.studies.translation.updates import BETAS, SMOOTHING, Course, train
+from ablation_hooks.tasks.teacher_forcing import Encoding, Tokens
 
 # An update is made of batches of one length each: two at least, so that it sees more than one.
 _FEWEST_BATCHES, _LARGEST_BATCH = 2, 3_125

@@ -11,7 +11,7 @@ import pandas as pd
 from rich.console import Console
 
 from ablation_hooks.digests import digest
-from ablation_hooks.engine.products import fast_linears
+from ablation_hooks.engine.linear import fast_linears
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.conditions import grid_conditions
 from ablation_hooks.modeling.loading import Loaded

@@ -87,7 +87,7 @@ class Encoding:
         inputs = {"input_ids": sources, "attention_mask": present.long(), "decoder_input_ids": shifted}
         return Batch(inputs, labels, scored)
 
-    def doubts(self, tokens: Tokens, what: str) -> Iterator[str]:
+    def warnings(self, tokens: Tokens, what: str) -> Iterator[str]:
         """`what` names the pairs, as in "test pairs"."""
         if self._lacks_prefix:
             yield (
@@ -112,7 +112,7 @@ class Encoding:
         return rows, np.array(long, bool)
 
 
-def accuracy_doubts(accuracy: float, what: str) -> list[str]:
+def accuracy_warnings(accuracy: float, what: str) -> list[str]:
     """Of the intact model's next-token accuracy."""
     sentence = (
         f"The model predicts only {accuracy:.0%} of the target tokens of the {what}. Check that it translates in "

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from ablation_hooks.engine.packing import Shapes, joined, unpack
+from ablation_hooks.engine.replay import replacing_forward
 from ablation_hooks.runtime.devices import token_budget
 
 _TINY = 1e-30
@@ -26,50 +28,48 @@ _FP32_BY_ONEDNN = _HAS_ONEDNN and not (
 )
 
 
-class Anchor(NamedTuple):
-    """A product's input and output in the baseline pass, for each token."""
+class Activations(NamedTuple):
+    """A linear layer's input and output in the baseline pass, for each token."""
 
     input: Tensor
     output: Tensor
 
 
-class Product:
-    def __init__(self, modules: Sequence[nn.Linear]) -> None:
-        self.weight = joined([module.weight.detach() for module in modules])
-        self.bias = joined([module.bias.detach() for module in modules])
+class Matmul:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        """`weight` is `[output, input]`, and is not copied."""
+        self.weight, self.bias = weight.detach(), weight.new_zeros(len(weight)) if bias is None else bias.detach()
 
     @classmethod
-    def of(cls, weight: Tensor, bias: Tensor | None = None) -> "Product":
-        """`weight` is `[output, input]`, and is not copied."""
-        product = cls.__new__(cls)
-        product.weight, product.bias = weight.detach(), weight.new_zeros(len(weight)) if bias is None else bias.detach()
-        return product
+    def of(cls, *modules: nn.Linear) -> "Matmul":
+        """The modules' outputs side by side."""
+        return cls(*(joined([getattr(module, name).detach() for module in modules]) for name in ("weight", "bias")))
 
     def exact(self, tokens: Tensor, gradient_precision: str = "fp32") -> Tensor:
-        if tokens.device.type == "cpu" and _HAS_ONEDNN and self.weight.numel():
+        if tokens.device.type == "cpu" and _HAS_ONEDNN and self.weight.numel() and tokens.numel():
             return _CpuLinear.apply(tokens, self, gradient_precision)
         return F.linear(tokens, self.weight, self.bias)
 
     def rounded(self, tokens: Tensor) -> Tensor:
-        """In bf16, for a pass that has no baseline to lean on."""
+        """In bf16, for a pass that has no baseline near it."""
         return self.in_bf16(tokens.bfloat16()).float().add_(self.bias) if self.weight.numel() else self.exact(tokens)
 
-    def near(self, tokens: Tensor, anchors: Sequence[Anchor], shapes: Shapes, precision: str) -> Tensor:
-        """`anchors` has one entry for each example."""
+    def delta(self, tokens: Tensor, cached: Sequence[Activations], shapes: Shapes, precision: str) -> Tensor:
+        """The delta matmul. `cached` has one entry for each sequence."""
         change = torch.empty_like(tokens, dtype=torch.bfloat16 if precision == "bf16" else tokens.dtype)
-        for rows, out, baseline in _pieces(tokens, change, [anchor.input for anchor in anchors], shapes):
+        for rows, out, baseline in _pieces(tokens, change, [own.input for own in cached], shapes):
             torch.sub(rows, baseline, out=out)
         if precision == "bf16":
             moved = self.in_bf16(change)
             product = torch.empty_like(moved, dtype=tokens.dtype)
-            for rows, out, baseline in _pieces(moved, product, [anchor.output for anchor in anchors], shapes):
+            for rows, out, baseline in _pieces(moved, product, [own.output for own in cached], shapes):
                 out.copy_(rows).add_(baseline)
             return product
         weight, output_steps = self._int8
         steps = _rounded_in_place(change)
         product = torch._int_mm(change.to(torch.int8), weight.T).float().mul_(output_steps)
-        for rows, step, anchor in zip(unpack(product, shapes), unpack(steps, shapes), anchors, strict=True):
-            torch.addcmul(anchor.output, rows, step, out=rows)
+        for rows, step, own in zip(unpack(product, shapes), unpack(steps, shapes), cached, strict=True):
+            torch.addcmul(own.output, rows, step, out=rows)
         return product
 
     def gradient(self, output_gradient: Tensor, precision: str) -> Tensor:
@@ -93,42 +93,35 @@ class Product:
         return weight.to(torch.int8), steps[:, 0]
 
 
+def plain_weight(module: nn.Module) -> Tensor | None:
+    """`[output, input]`, of a plain linear layer in fp32. A subclass, or a patched one, may compute something else."""
+    if type(module) not in (nn.Linear, Conv1D) or "forward" in vars(module):
+        return None
+    weight: Any = module.weight
+    is_plain = type(weight) is nn.Parameter and weight.dtype == torch.float32 and weight.numel() and not weight.is_meta
+    return (weight.T if type(module) is Conv1D else weight) if is_plain else None
+
+
 @contextmanager
 def fast_linears(model: nn.Module, precision: str) -> Iterator[None]:
     """Inside the block, the model's own forward code takes the fastest product, in "fp32" or "bf16". For inference.
 
     Only the products are rounded: the residual stream, the norms and the attention stay in fp32.
     """
-
-    def in_fp32(module: nn.Linear, tokens: Tensor) -> Tensor:
-        return _cpu_linear(tokens, module.weight, module.bias)
-
-    def in_bf16(module: nn.Linear, product: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:
-        output = product(tokens.bfloat16()).float()
-        return output if module.bias is None else output.add_(module.bias)
-
-    # A layer without inputs or outputs, as in a pruned model, has no product to speed up.
-    linears: list[Any] = [module for module in model.modules() if type(module) is nn.Linear and module.weight.numel()]
-    try:
-        for module in linears:
-            if precision == "bf16":
-                module.forward = partial(in_bf16, module, bf16_product(module.weight.detach()))
-            elif module.weight.is_cpu and _FP32_BY_ONEDNN:
-                module.forward = partial(in_fp32, module)
-        with torch.no_grad():
-            yield
-    finally:
-        for module in linears:
-            vars(module).pop("forward", None)
+    weights: dict[Any, Tensor | None] = {module: plain_weight(module) for module in model.modules()}
+    matmuls = {module: Matmul(weight, module.bias) for module, weight in weights.items() if weight is not None}
+    forwards = {module: own.rounded if precision == "bf16" else own.exact for module, own in matmuls.items()}
+    with replacing_forward(forwards), torch.no_grad():
+        yield
 
 
 class _CpuLinear(torch.autograd.Function):
     """The weight is a constant."""
 
     @staticmethod
-    def forward(context: Any, tokens: Tensor, product: Product, gradient_precision: str) -> Tensor:
-        context.gradient = partial(product.gradient, precision=gradient_precision)
-        return _cpu_linear(tokens, product.weight, product.bias)
+    def forward(context: Any, tokens: Tensor, matmul: Matmul, gradient_precision: str) -> Tensor:
+        context.gradient = partial(matmul.gradient, precision=gradient_precision)
+        return _cpu_linear(tokens, matmul.weight, matmul.bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:

@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from ablation_hooks.engine.examples import Intervention, blaming
+from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.plan import shuffled
-from ablation_hooks.engine.subject import Subject
 from ablation_hooks.hooks.calling import Prepared, prepare_hook
 from ablation_hooks.hooks.conditions import Layout
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.runs.files import write_atomically
+from ablation_hooks.tasks.base import BaseTask
 
 FOLDER = "prepared"
 
@@ -21,7 +22,7 @@ FOLDER = "prepared"
 @dataclass(frozen=True)
 class References:
     folder: Path
-    subject: Subject
+    task: BaseTask
     hook: Hook
     layout: Layout
     seed: int
@@ -48,12 +49,20 @@ class References:
             for layer in self.layout
         }
 
+    def without_statistics(self) -> Intervention:
+        """For the baseline."""
+        return Intervention(self.hook, self.layout, {}, self.seed)
+
     def _prepare(self, language: str) -> dict[str, torch.Tensor]:
-        # Each language has a sample of its own: a shared one would add the same noise to all, and feign agreement.
-        every = torch.arange(len(self.subject.samples[language].clusters)).numpy()
+        def text_ids(stack: str) -> list[Any]:
+            return [each.tokens(stack)[1] for each in sequences]
+
+        # Each language has a sample of its own: a shared one would add the same noise to all, a spurious correlation.
+        every = torch.arange(len(self.task.samples[language].clusters)).numpy()
         items = tuple(shuffled(every, self.seed, "reference", language)[: self.hook.sample_size].tolist())
-        batches = list(self.subject.reference(language, items))
+        sequences = [example.representative for example in self.task.encoded(language, items)]
+        batches = [{name: values[None] for name, values in each.inputs.items()} for each in sequences]
         layers = [layer for layer, heads in self.layout.items() if heads]
-        with blaming(self.hook, self.hook.prepare):
-            prepared = prepare_hook(self.hook, self.subject.model, layers, batches, self.seed, language, items)
+        with self.hook.blaming(self.hook.prepare):
+            prepared = prepare_hook(self.hook, self.task.model, layers, batches, self.seed, language, items, text_ids)
         return {f"{layer}/{name}": value for layer, values in prepared.items() for name, value in values.items()}

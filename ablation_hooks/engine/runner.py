@@ -1,0 +1,96 @@
+"""From examples and conditions to scores, with any executor: in the memory there is, and with close calls in fp32."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from ablation_hooks.engine.examples import Example
+from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores
+from ablation_hooks.engine.intervention import Intervention
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import Condition
+from ablation_hooks.runtime.devices import token_budget
+
+Result = TypeVar("Result")
+Wanted = Sequence[Sequence[Condition]]
+"""Each example's conditions."""
+
+
+class Results(NamedTuple):
+    """One row for each example and condition, in that order, on the CPU."""
+
+    scores: Scores
+    estimates: Scores
+    """The screen's; NaN for a pair that was not screened."""
+    exact: Tensor
+    inclusion_probability: Tensor
+
+    @classmethod
+    def computed(cls, scores: Scores) -> "Results":
+        certain = torch.ones(len(next(iter(scores.values()))))
+        return cls(scores, Scores(), certain.bool(), certain)
+
+
+class Runner:
+    def __init__(self, executor: Executor, precision: str = "fp32") -> None:
+        self.executor, self.precision = executor, precision
+        self.budget = token_budget(executor.task.model.device)
+        self._examples_at_once: int | None = None
+
+    def results(self, examples: Sequence[Example], wanted: Wanted, intervention: Intervention) -> Results:
+        def compute(group: list[int]) -> Results:
+            pairs = [Pair(place, condition) for place, example in enumerate(group) for condition in wanted[example]]
+            return self._results([examples[example] for example in group], pairs, intervention)
+
+        conditions = {condition.name: condition for own in wanted for condition in own}.values()
+        groups, parts = zip(*self.in_memory(compute, examples, list(conditions)), strict=True)
+        order = torch.tensor([place for group in groups for place in group for _ in wanted[place]]).argsort(stable=True)
+        scores, estimates, exact, probability = zip(*parts, strict=True)
+        return Results(
+            *(Scores.joined(each).take(order) for each in (scores, estimates)),  # type: ignore[arg-type]
+            *(torch.cat(each)[order] for each in (exact, probability)),
+        )
+
+    def in_memory(
+        self, compute: Callable[[list[int]], Result], examples: Sequence[Example], conditions: Sequence[Condition] = ()
+    ) -> list[tuple[list[int], Result]]:
+        """`compute` on groups of the examples' places. Running out of memory halves groups and batches for good."""
+        done, left = [], self.executor.groups(examples, conditions, self.budget)
+        while left:
+            group = left[0][: self._examples_at_once]
+            try:
+                done.append((group, compute(group)))
+                left[:1] = filter(None, [left[0][len(group) :]])
+                continue
+            except torch.OutOfMemoryError as error:
+                if len(group) == 1 and self.budget <= len(examples[group[0]]):
+                    cure = "Use --dtype fp32, which caches less, lower" if self.precision != "fp32" else "Lower"
+                    raise UserError(
+                        f"One example does not fit the device's memory. {cure} --max-length, or free the device."
+                    ) from error
+            self.budget, self._examples_at_once = max(self.budget // 2, 1), max(len(group) // 2, 1)
+        return done
+
+    def _results(self, examples: Sequence[Example], pairs: Sequence[Pair], intervention: Intervention) -> Results:
+        return Results.computed(self.settled(self.executor.begin(examples, intervention, self.precision), pairs))
+
+    def settled(self, begun: Pass, pairs: Sequence[Pair]) -> Scores:
+        """Where rounding could change a decision, in fp32. If that shows larger errors, more pairs count as close."""
+        scores = begun.scores(pairs, self.precision, self.budget)
+        if self.precision == "fp32":
+            return scores
+        gaps = begun.task.decision_gap([begun.examples[pair.example] for pair in pairs], scores)
+        bound, rounded = begun.rounding_bound(pairs, scores, self.precision), torch.ones(len(pairs), dtype=torch.bool)
+        # Written so that a NaN counts as close.
+        while (close := rounded & ~(gaps > bound)).any():
+            exact = begun.scores([pair for pair, own in zip(pairs, close, strict=True) if own], "fp32", self.budget)
+            errors = exact.table() - scores.take(close).table()
+            worst = ((errors.amax(dim=1) - errors.amin(dim=1)) / bound[close]).nan_to_num(0).max()
+            scores, rounded, bound = (
+                scores.updated(close, exact),
+                rounded & ~close,
+                bound * max(1.0, 1.5 * float(worst)),
+            )
+        return scores

@@ -1,1 +1,0 @@
-"""Translation models and line-aligned text, for the sweep and for the translation study."""

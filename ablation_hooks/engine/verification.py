@@ -1,0 +1,132 @@
+"""Choosing the fastest executor that agrees with the loop, after showing that the loop ablates."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ablation_hooks.engine.examples import Example
+from ablation_hooks.engine.executor import Executor, Pair, Scoring, forward
+from ablation_hooks.engine.fused.executor import Fused
+from ablation_hooks.engine.generic import Generic
+from ablation_hooks.engine.intervention import Intervention, not_ablated, surely_editing
+from ablation_hooks.engine.loop import Loop
+from ablation_hooks.engine.runner import Runner
+from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.hooks.conditions import NO_HEADS, Condition, Layer
+
+# As shares of the scores' size, and of the largest effect in the trial.
+_OF_SIZE, _OF_EFFECT = 1e-4, 1e-3
+
+
+def fast_executors(task: Scoring, examples: Sequence[Example]) -> Iterator[Callable[[], Executor]]:
+    """The fastest first."""
+    if Fused.fits(task.model):
+        yield partial(Fused, task)
+    # The trial needs two lengths to show that the task is blind to padding.
+    if len(examples) > 1:
+        yield partial(Generic, task)
+    yield partial(Generic, task, pads=False)
+
+
+def verified_runner(
+    task: Scoring,
+    examples: Sequence[Example],
+    conditions: Sequence[Condition],
+    intervention: Intervention,
+    precision: str,
+) -> Runner:
+    """Falls back to the loop, or to fp32, with a warning."""
+    trial, failure = Trial(task, examples, conditions, intervention), None
+    if not trial.expected.isfinite().all():
+        return Runner(Loop(task))  # The first unit says whether the hook or the model is at fault.
+    for build in fast_executors(task, trial.examples):
+        try:
+            return trial.passed(build(), precision)
+        except Exception as error:
+            failure = first_line(error)
+    trial.check_loop()
+    warnings.warn(
+        f"The fast sweep cannot be used ({failure}), so the run uses the plain loop, exact and slower.", stacklevel=2
+    )
+    return Runner(Loop(task))
+
+
+class Trial:
+    """The loop's scores for the shortest of some examples, under the first and the last condition of each grid."""
+
+    def __init__(
+        self, task: Scoring, examples: Sequence[Example], conditions: Sequence[Condition], intervention: Intervention
+    ) -> None:
+        self._task, self._intervention = task, intervention
+        shortest, *others = sorted(examples, key=lambda example: len(example.compact()))
+        longer = [each for each in others if _pads(each.compact(), shortest.compact())]
+        self.examples = [*longer[:1], shortest]
+        grids: dict[str | None, list[Condition]] = {}
+        for condition in (each for each in conditions if each.heads):
+            grids.setdefault(condition.grid, []).append(condition)
+        ends = {each.name: each for grid in grids.values() for each in (grid[0], grid[-1])}
+        self._conditions = [NO_HEADS, *ends.values()]
+        check_reach(task.model, shortest, {layer for each in self._conditions for layer in each.heads})
+        self.expected = self._looped()
+        effect = (self.expected - self.expected[0]).abs().max()
+        self._tolerance = float(_OF_SIZE * self.expected.abs().max() + _OF_EFFECT * effect)
+
+    def passed(self, executor: Executor, precision: str) -> Runner:
+        """Raises `ArithmeticError` if the executor differs from the loop in fp32."""
+        runner = Runner(executor, precision if precision in executor.precisions else "fp32")
+        examples = self.examples if getattr(executor, "pads", True) else self.examples[-1:]
+        begun = executor.begin(examples, self._intervention, runner.precision)
+        # The last one twice, since a real batch stacks conditions.
+        rows = [*range(len(self._conditions)), -1]
+        pairs, expected = [Pair(len(examples) - 1, self._conditions[row]) for row in rows], self.expected[rows]
+        difference = float((begun.scores(pairs, "fp32", runner.budget).table() - expected).abs().max())
+        if not difference <= self._tolerance:
+            raise ArithmeticError(f"its scores differ from the model's own by {difference:.2g}")
+        if runner.precision != "fp32":
+            scores = begun.scores(pairs, runner.precision, runner.budget)
+            errors = (scores.table() - expected).abs().amax(dim=1)
+            if not (errors <= begun.trial_slack * begun.rounding_bound(pairs, scores, runner.precision)).all():
+                message = (
+                    f"{precision} is off by {float(errors.max()):.2g} in this model's scores, so the run uses fp32."
+                )
+                warnings.warn(message, stacklevel=3)
+                runner.precision = "fp32"
+        return runner
+
+    def check_loop(self) -> None:
+        """A failed trial may be the reference's fault."""
+        if not (difference := float((self._looped() - self.expected).abs().max())) <= self._tolerance:
+            raise UserError(
+                f"The same example scores differently from one pass to the next, by {difference:.2g}, and that noise "
+                "would pass for the heads' effects. Remove what is random from the model, the score or the hook, or "
+                "seed it by the example."
+            )
+
+    def _looped(self) -> Tensor:
+        begun = Loop(self._task).begin(self.examples[-1:], self._intervention, "fp32")
+        return begun.scores([Pair(0, condition) for condition in self._conditions], "fp32", 1).table()
+
+
+@torch.no_grad()
+def check_reach(model: Any, example: Example, layers: set[Layer]) -> None:
+    """NaN in place of `z` must change the output, whatever the weights, the hook or the score."""
+
+    def outputs(poisoned: list[Layer]) -> list[Tensor]:
+        with surely_editing(model, poisoned, lambda z, layer: torch.full_like(z, torch.nan)):
+            return [each for each in forward(model, inputs).values() if isinstance(each, Tensor)]
+
+    # A few tokens will do, among them the special ones at both ends.
+    ids = {name: own for name, own in example.representative.inputs.items() if name.endswith("input_ids")}
+    inputs = {name: torch.cat([own[:3], own[3:][-3:]])[None].to(model.device) for name, own in ids.items()}
+    intact = outputs([])
+    for layer in sorted(layers):
+        if all(map(torch.equal, outputs([layer]), intact)):
+            raise not_ablated(layer)
+
+
+def _pads(longer: Example, shorter: Example) -> bool:
+    return len(longer) > len(shorter) and longer.sequences[0].inputs.keys() == shorter.sequences[0].inputs.keys()

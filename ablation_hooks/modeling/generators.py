@@ -1,0 +1,94 @@
+"""Loading a model that writes text, or taking over the user's: a language model, or one that translates."""
+
+from collections.abc import Callable
+from functools import partial
+from os import PathLike, fspath
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.adapters import stored_weights, with_adapter
+from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.kinds import adapter_kind, head_kind
+from ablation_hooks.modeling.loading import Loaded, adopt, load
+from ablation_hooks.modeling.sites import unwrapped
+from ablation_hooks.modeling.translation_families import family_of
+
+_FOR_CLASSIFIERS = "To sweep a classifier, use --task xnli."
+
+
+def language_model(model: nn.Module | str | PathLike[str], tokenizer: Any, device: torch.device) -> Loaded:
+    if isinstance(model, str | PathLike):
+        return load(
+            fspath(model),
+            tokenizer,
+            device,
+            partial(
+                _read, lambda _, config: refuse_encoder(config, _FOR_CLASSIFIERS), "language model", _FOR_CLASSIFIERS
+            ),
+        )
+    inner = unwrapped(model)
+    refuse_encoder(inner.config, _FOR_CLASSIFIERS)
+    if not inner.can_generate():
+        raise UserError(
+            f"{type(inner).__name__} is no language model. Load it with AutoModelForCausalLM or AutoModelForSeq2SeqLM."
+        )
+    return adopt(model, tokenizer, device)
+
+
+def translation_model(model: nn.Module | str | PathLike[str], tokenizer: Any, device: torch.device) -> Loaded:
+    if isinstance(model, str | PathLike):
+        cure = "Give --model a checkpoint with an encoder, a decoder and their output layer."
+        read = partial(_read, lambda name, config: family_of(name, config.model_type), "translation model", cure)
+        return load(fspath(model), tokenizer, device, read)
+    inner = unwrapped(model)
+    family_of(type(inner).__name__, inner.config.model_type)
+    if not inner.can_generate() or not inner.config.is_encoder_decoder:
+        raise UserError(f"{type(inner).__name__} cannot translate. Load it with AutoModelForSeq2SeqLM.")
+    return adopt(model, tokenizer, device)
+
+
+def refuse_encoder(config: Any, cure: str) -> None:
+    name = architecture_of(config.model_type).name
+    if config.is_encoder_decoder:
+        return
+    masked = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
+    if masked or getattr(config.get_text_config(), "use_bidirectional_attention", False):
+        raise UserError(
+            f"This {name} model is an encoder: it sees the tokens that it would be asked to predict, so its "
+            f"log-likelihoods mean nothing. {cure}"
+        )
+
+
+def refuse_no_prefix(prefix_token: int | None, cure: str) -> None:
+    """Call it for a text that has no context."""
+    if prefix_token is None:
+        raise UserError(
+            "The task gives no context, so the first token is scored after a start token, but the tokenizer has "
+            f"neither a bos_token nor an eos_token. {cure}"
+        )
+
+
+def _read(check: Callable[[str, Any], Any], what: str, cure: str, source: str, is_adapter: bool) -> Any:
+    """For `load`: a model that writes text. `check` may refuse a checkpoint, by its name and its config."""
+    if is_adapter:
+        from peft import PeftConfig
+
+        adapter = PeftConfig.from_pretrained(source)
+        if kind := adapter_kind(adapter):
+            raise UserError(f"{source} is an adapter for {kind}, not for a {what}. {cure}")
+        base = _read(check, what, cure, str(adapter.base_model_name_or_path), False)
+        return with_adapter(base, source, adapter, stored_weights(source))
+    check(source, config := AutoConfig.from_pretrained(source))
+    # With tied embeddings, no weight would be missing.
+    if kind := head_kind(config.architectures):
+        raise UserError(f"{source} is {kind}, not a {what}. {cure}")
+    auto: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    model, report = auto.from_pretrained(source, dtype=torch.float32, output_loading_info=True)
+    if report["missing_keys"]:
+        raise UserError(f"{source} is no whole {what}: {min(report['missing_keys'])} would be random. {cure}")
+    return model

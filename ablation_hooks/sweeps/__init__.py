@@ -1,0 +1,1 @@
+"""`sweep`: planning a task's units, sharing them among processes, and storing them in a run folder."""

@@ -1,0 +1,176 @@
+"""`sweep`: every example of a task under every condition, into a run folder."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+
+from ablation_hooks.engine.plan import Job, Plan, planned_conditions, shuffled
+from ablation_hooks.engine.runner import Runner
+from ablation_hooks.engine.screen import screening
+from ablation_hooks.engine.verification import verified_runner
+from ablation_hooks.hooks.registry import Hook
+from ablation_hooks.modeling.quiet import silence_loading
+from ablation_hooks.modeling.sites import evaluating, layout_of
+from ablation_hooks.runs.counts import truncation
+from ablation_hooks.runs.kept_columns import write_columns
+from ablation_hooks.runs.manifest import Manifest, write_manifest
+from ablation_hooks.runs.metrics import Metric
+from ablation_hooks.runs.out_folder import OutFolder
+from ablation_hooks.runs.run import Run, load_run
+from ablation_hooks.runs.units import unit_path, write_unit
+from ablation_hooks.runtime.devices import fast_precision, full_precision, taking_threads, unit_size
+from ablation_hooks.runtime.processes import Processes
+from ablation_hooks.runtime.progress import console_for, say
+from ablation_hooks.runtime.work import Session, claiming
+from ablation_hooks.sweeps.arguments import Arguments
+from ablation_hooks.sweeps.folder import default_folder, model_of_folder, opened, wanted_manifest
+from ablation_hooks.sweeps.references import References
+from ablation_hooks.sweeps.rows import check_stored_scores, scored_rows
+from ablation_hooks.tasks.base import BaseTask, Model
+
+_TRIED_EXAMPLES = 6
+
+
+@taking_threads
+def sweep(
+    model: Model | None = None,
+    tokenizer: Any = None,
+    *,
+    score: Callable[..., Any] | None = None,
+    encode: Callable[..., Any] | None = None,
+    metrics: Sequence[Metric] = (),
+    progress: bool | Console = False,
+    **options: Any,
+) -> Run:
+    """Score a task's examples under every condition, and return the run. The same call again resumes it.
+
+    `model` is a model, which is left as it was, or the name of one; by default, a bundled adapter. `options` are those
+    of `ablate run`, as in `max_length=64`; `hook` may also be a function. Under `accelerate launch`, every process
+    makes the call and they share the work. Nothing is printed unless `progress` is true, or a rich console.
+
+    For a measure of your own, give `data={"en": [examples], ...}` and `score(outputs, batch)`, which returns a number
+    for each example. `encode(example)` and `metrics` are then as in a `Task`.
+    """
+    arguments = Arguments.of(options, score, encode, metrics)
+    if out := arguments.settings.out:
+        OutFolder(Path(out), "run").check()
+    hook, broken = arguments.find_hook()
+    processes = Processes()
+    for problem in broken if processes.is_main else ():
+        warnings.warn(f"A plugin that this run does not use is broken: {problem}", stacklevel=3)
+    scoring = arguments.plugin.running() if arguments.plugin else nullcontext()
+    with full_precision(processes.device), hook.running(), scoring:
+        with silence_loading():
+            task = arguments.task()
+            task.is_hook_positionwise = hook.positionwise
+            task.load(model_of_folder(out) if model is None else model, tokenizer, processes.device)
+        with evaluating(task.model):
+            return _Sweep(task, hook).run(processes, console_for(progress))
+
+
+class _Sweep:
+    def __init__(self, task: BaseTask, hook: Hook) -> None:
+        self._task, self._settings, self._device = task, task.settings, task.model.device
+        self._fast = fast_precision(self._device, task.model.config.get_text_config().hidden_size)
+        layout = layout_of(task.model)
+        self._conditions = planned_conditions(self._settings, layout)
+        self._wanted = wanted_manifest(task, hook, layout, self._conditions)
+        self._folder = Path(self._settings.out) if self._settings.out else default_folder(self._wanted, hook)
+        self._references = References(self._folder, task, hook, layout, self._settings.seed)
+
+    def run(self, processes: Processes, console: Console) -> Run:
+        settings = self._settings
+        with claiming(self._folder, "run", self._open, processes, console) as (session, (manifest, has_results)):
+            items = {
+                language: shuffled(sample.clusters, settings.seed)[: settings.limit]
+                for language, sample in self._task.samples.items()
+            }
+            plan = Plan(self._folder, items, self._conditions, manifest["unit_size"], settings.mode == "exact")
+            jobs = [Job(*job) for job in processes.broadcast("jobs", lambda: list(plan.jobs()))]
+            self._announce(session.console, plan, jobs)
+            if jobs:
+                self._prepare(session, list(dict.fromkeys(job.language for job in jobs)))
+                runner = self._runner(session, manifest, has_results, jobs[0].language)
+                self._work(session, plan, jobs, runner)
+            if processes.is_main:
+                session.out.write({"summary.csv": load_run(self._folder).summary().to_csv(index=False).encode()})
+        return load_run(self._folder)
+
+    def _open(self) -> tuple[Manifest, bool]:
+        task, size = self._task, self._settings.unit_size or unit_size(self._device)
+        wanted = self._wanted | {"precision": task.precision(self._fast), "unit_size": size, "warnings": []}
+        manifest, has_results = opened(self._folder, wanted, self._references.hook)
+        if has_results and "scoring" in manifest["fingerprints"]:
+            check_stored_scores(self._folder, task, self._references.without_statistics())
+        manifest["warnings"] = list(dict.fromkeys(filter(None, task.warnings()))) or manifest["warnings"]
+        for warning in manifest["warnings"]:
+            warnings.warn(warning, stacklevel=2)
+        write_manifest(self._folder, manifest)
+        write_columns(self._folder, manifest, {code: each.columns for code, each in task.samples.items()})
+        return manifest, has_results
+
+    def _announce(self, console: Console, plan: Plan, jobs: Sequence[Job]) -> None:
+        examples, left = sum(map(len, plan.items.values())), sum(job.rows for job in jobs)
+        total, settings = examples * len(plan.conditions), self._settings
+        say(
+            console,
+            f"{self._wanted['model']['name']} on {settings.task}: {examples:,} examples in {len(plan.items)} "
+            f"language(s) × {len(plan.conditions):,} condition(s) = {total:,} scores, into {self._folder}.",
+        )
+        for note in self._wanted.get("notes", ()):
+            say(console, note)
+        if counts := self._wanted.get("counts"):
+            say(console, truncation(counts))
+        if left < total:
+            say(console, f"{total - left:,} are already there; {left:,} are left.")
+        if settings.mode == "screened" and (settings.heads or settings.grid != ["single"]):
+            say(console, "Only the single grid is screened; other conditions are too large to estimate, and are exact.")
+
+    def _prepare(self, session: Session, languages: list[str]) -> None:
+        def prepare(index: int) -> None:
+            self._references.prepared(languages[index], torch.device("cpu"))
+
+        if self._references.hook.prepare is not None:
+            say(session.console, f"Preparing the hook {self._settings.hook!r} for {', '.join(languages)}.")
+            session.share([1] * len(languages), prepare)
+
+    def _runner(self, session: Session, manifest: Manifest, has_results: bool, language: str) -> Runner:
+        settings, used = self._settings, manifest["precision"].split("+") if has_results else []
+        precision = self._task.precision("fp32" if used == ["fp32"] else self._fast)
+        intervention = self._references.intervention(language, self._device)
+        # The same whatever --limit is.
+        tried = shuffled(self._task.samples[language].clusters, settings.seed)[:_TRIED_EXAMPLES].tolist()
+        examples = self._task.encoded(language, tried)
+        runner = verified_runner(self._task, examples, self._conditions, intervention, precision)
+        if settings.mode == "screened" and "single" in settings.grid:
+            runner = screening(runner, examples[0], intervention)
+        if session.processes.is_main:
+            really = {"precision": "+".join(dict.fromkeys([*used, runner.precision])), "executor": runner.executor.name}
+            write_manifest(self._folder, manifest | really)
+        threads = f", {torch.get_num_threads()} thread(s) each" if self._device.type == "cpu" else ""
+        say(
+            session.console,
+            f"{session.processes.count} process(es) on {self._device.type}{threads}, in {runner.precision}.",
+        )
+        return runner
+
+    def _work(self, session: Session, plan: Plan, jobs: Sequence[Job], runner: Runner) -> None:
+        processes = session.processes
+
+        def compute(index: int) -> None:
+            language, number, examples, _ = jobs[index]
+            stored = plan.stored(language, number)
+            intervention = self._references.intervention(language, self._device)
+            rows = scored_rows(self._task, runner, language, plan.missing(language, number, stored), intervention)
+            write_unit(unit_path(self._folder, language, number), plan.merged(stored, rows))
+            processes.add(f"examples/{processes.rank}", examples)
+
+        session.share([job.rows for job in jobs], compute)
+        if processes.count > 1:
+            shares = (str(processes.add(f"examples/{rank}", 0)) for rank in range(processes.count))
+            say(session.console, f"Examples by process: {', '.join(shares)}.")

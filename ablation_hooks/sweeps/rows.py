@@ -1,0 +1,73 @@
+"""From a runner's results to the rows that a run stores."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ablation_hooks.engine.intervention import Intervention
+from ablation_hooks.engine.loop import Loop
+from ablation_hooks.engine.runner import Runner
+from ablation_hooks.errors import UserError
+from ablation_hooks.hooks.conditions import BASELINE, NO_HEADS, Condition
+from ablation_hooks.runs.identity import refuse_differences
+from ablation_hooks.runs.units import DamagedUnit, read_units, unit_paths
+from ablation_hooks.runtime.devices import unit_size
+from ablation_hooks.tasks.base import BaseTask
+
+
+def scored_rows(
+    task: BaseTask, runner: Runner, language: str, wanted: Mapping[int, Sequence[Condition]], intervention: Intervention
+) -> pd.DataFrame:
+    """A row for each item and each of its conditions. Refuses NaN."""
+    parts, items, step = [], list(wanted), unit_size(task.model.device)
+    # An executor may hold the activations of all its examples at once, so a large unit goes in pieces.
+    for start in range(0, len(items), step):
+        examples = task.encoded(language, items[start : start + step])
+        results = runner.results(examples, [wanted[example.item] for example in examples], intervention)
+        owners = [example for example in examples for _ in wanted[example.item]]
+        keys = pd.DataFrame({"language": language, "item": [example.item for example in owners]})
+        keys["cluster"] = task.samples[language].clusters[keys["item"]]
+        keys["condition"] = [condition.name for example in examples for condition in wanted[example.item]]
+        rows = keys.join(task.columns(owners, results.scores))
+        estimate = task.columns(owners, results.estimates)["logprob"] if results.estimates else np.float32("nan")
+        probability = results.inclusion_probability.numpy()
+        parts.append(rows.assign(exact=results.exact.numpy(), estimate=estimate, inclusion_probability=probability))
+    rows = pd.concat(parts, ignore_index=True)
+    _refuse_non_finite(rows, _numbers(task), intervention)
+    for weight in {metric.weight for metric in task.metrics if metric.weight}:
+        if (rows.groupby("item")[weight].nunique() > 1).any() or (rows[weight] < 0).any():
+            raise UserError(f"The weight {weight!r} is negative, or changes with the ablation. Weight by a count.")
+    return rows
+
+
+def check_stored_scores(folder: Path, task: BaseTask, intervention: Intervention) -> None:
+    """A fingerprint cannot see other modules and files that a score reads, so one stored baseline is computed again."""
+    for language, path in ((code, path) for code in task.samples for path in unit_paths(folder, code)):
+        try:
+            stored = read_units([path]).query("condition == @BASELINE").iloc[0]
+        except DamagedUnit:
+            continue
+        now = scored_rows(task, Runner(Loop(task)), language, {int(stored["item"]): [NO_HEADS]}, intervention).iloc[0]
+        # Devices round differently.
+        changed = [name for name in _numbers(task) if not np.isclose(now[name], stored[name], rtol=2e-3, atol=1e-5)]
+        what = "its scores ({} of item {} was {:.6g}, and is {:.6g} now)"
+        refuse_differences(folder, "a run", (what.format(n, stored["item"], stored[n], now[n]) for n in changed[:1]))
+        return
+
+
+def _numbers(task: BaseTask) -> list[str]:
+    return [name for metric in task.metrics for name in (metric.name, metric.weight) if name] or ["logprob"]
+
+
+def _refuse_non_finite(rows: pd.DataFrame, columns: list[str], intervention: Intervention) -> None:
+    for column in columns:
+        if len(bad := rows[~np.isfinite(rows[column])]):
+            hook, first = intervention.hook, bad.iloc[0]
+            culprit = "The model" if first["condition"] == BASELINE else f"The hook {hook.name!r} ({hook.file})"
+            raise UserError(
+                f"{culprit}{f' or the score {column!r}' * (column != 'logprob')} gave NaN or infinity on item "
+                f"{first['item']} of {first['language']}, under {first['condition']}. That result was not stored; "
+                "mend the cause and run again."
+            )

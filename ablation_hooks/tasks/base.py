@@ -1,0 +1,111 @@
+"""`Task`: what goes into the model, and what is measured. The engine owns how it is computed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from ablation_hooks.engine.examples import Batch, Example
+from ablation_hooks.engine.executor import Scores
+from ablation_hooks.engine.settings import Settings
+from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.loading import Loaded
+from ablation_hooks.runs.metrics import Metric
+
+Model = nn.Module | str | PathLike[str]
+
+# A fast precision errs by a floor, plus a share of how far the scores have moved; docs/speed.md has the figures.
+_ROUNDING = {"bf16": (0.005, 0.05), "int8": (0.02, 0.1)}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One language's items."""
+
+    groups: Mapping[str, str]
+    """The language's name, family, branch and script, where known."""
+    clusters: np.ndarray
+    """Each item's cluster."""
+    digest: str
+    alignment: str
+    """A digest of what parallel items share, such as their labels."""
+    columns: pd.DataFrame | None = None
+    """Those of the data that `--keep` names."""
+
+
+class BaseTask:
+    """All that a sweep asks of a task. `Task` builds on it, for one that needs only three methods."""
+
+    samples: Mapping[str, Sample]
+    """By language. The constructor reads the data, so that a fault in it shows before a model is loaded."""
+    loaded: Loaded
+    metrics: Sequence[Metric] = ()
+    """A task without any stores a classifier's columns `score` and `logprob`."""
+    fast_precisions: Sequence[str] = ()
+    """Those that `--dtype auto` may take. None, unless `decision_gap` finds every score that rounding could flip."""
+    reads_first_position = False
+    """Whether the model's head reads nothing else of an encoder's last layer."""
+    is_hook_positionwise = False
+    """Set by the sweep. If so, sequences with a common start may share it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @property
+    def model(self) -> Any:
+        return self.loaded.model
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.loaded.tokenizer
+
+    def load(self, model: Model, tokenizer: Any, device: torch.device) -> None:
+        """Sets `loaded`, and refuses a model of the wrong kind."""
+        raise NotImplementedError
+
+    def precision(self, fast: str) -> str:
+        """What `--dtype` means for this task, on a device whose fastest arithmetic is `fast`."""
+        if self.settings.dtype != "auto":
+            return self.settings.dtype
+        return fast if fast in self.fast_precisions else "fp32"
+
+    def encoded(self, language: str, items: Sequence[int]) -> list[Example]:
+        raise NotImplementedError
+
+    def scores(self, outputs: Any, batch: Batch) -> Scores:
+        """A row for each example of the batch. `outputs` are the model's, or `TokenScores` if tokens are scored."""
+        raise NotImplementedError
+
+    def columns(self, examples: Sequence[Example], scores: Scores) -> pd.DataFrame:
+        """What a run stores of the scores. An example stands in the list once for each of its rows."""
+        return pd.DataFrame({name: values.numpy() for name, values in scores.items() if not name.startswith("_")})
+
+    def decision_gap(self, examples: Sequence[Example], scores: Scores) -> Tensor:
+        """For each row, how far the scores are from another prediction. Close calls are computed again in fp32."""
+        return torch.full((len(examples),), torch.inf)
+
+    def rounding_bound(self, examples: Sequence[Example], scores: Scores, baseline: Scores, precision: str) -> Tensor:
+        """For each row, by how much `precision` may have moved that gap."""
+        shift, (floor, share) = scores.table() - baseline.table(), _ROUNDING[precision]
+        return floor + share * (shift.amax(dim=1).clamp(min=0) - shift.amin(dim=1).clamp(max=0))
+
+    def description(self) -> dict[str, Any]:
+        """Its part of the manifest. `settings` holds those that it has resolved otherwise than they were given."""
+        architecture = architecture_of(self.model.config.model_type).name
+        return {
+            "model": {"name": self.loaded.name, "base": self.loaded.base, "architecture": architecture},
+            "labels": [],
+            "label_order": [],
+            "parallel": False,
+            "fingerprints": self.loaded.fingerprints,
+            "probe": self.loaded.probe,
+        }
+
+    def warnings(self) -> Iterable[str | None]:
+        """What the user should know before trusting the run. May run the model a little."""
+        return ()
