@@ -18,7 +18,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     return UserError(f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(options)}.")
 
 
-def first_line(error: BaseException) -> str:
+def one_line(error: BaseException) -> str:
     """Another library's error on one line. A long one loses its middle, since the cause may come first or last."""
     text = " ".join(str(error).split())
     if len(text) > _HEAD + _TAIL:

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, TypeVar
 
 from ablation_hooks.bundled import shipped
 from ablation_hooks.digests import digest, source_digest
-from ablation_hooks.errors import UserError, first_line, unknown
+from ablation_hooks.errors import UserError, one_line, unknown
 
 ENTRY_POINTS = "ablation_hooks.plugins"
 
@@ -138,7 +138,7 @@ def failure(error: BaseException, file: str, called: object = None) -> str:
     place = f"{frame.filename}, line {frame.lineno}"
     if not own and isinstance(called, FunctionType):
         place = f"{called.__code__.co_filename}, line {called.__code__.co_firstlineno}"
-    return f"{place}: {type(error).__name__}: {first_line(error)}"
+    return f"{place}: {type(error).__name__}: {one_line(error)}"
 
 
 def _collect(folders: list[Path], broken: Iterable[str]) -> Catalogue:

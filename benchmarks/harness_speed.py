@@ -32,7 +32,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from ablation_hooks import sweep
 from ablation_hooks.engine import products
 from ablation_hooks.harness.language_model import AblatedLM
-from ablation_hooks.harness.sweep.selection import quietly
+from ablation_hooks.harness.selection import quietly
 from ablation_hooks.modeling.sites import layout_of
 from ablation_hooks.runtime.devices import default_device
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ablation_hooks import ablate
+from ablation_hooks.conditions import Condition
 from ablation_hooks.engine.examples import Example
-from ablation_hooks.hooks.conditions import Condition
 
 Batch = dict[str, Tensor]
 Loop = Callable[[Sequence[Batch], Condition], Tensor]

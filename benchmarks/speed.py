@@ -16,6 +16,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from ablation_hooks.engine.passes import checked_passes
 from matrix_rate import best_rate, ideal_seconds
 from plain_loops import ROUNDED_LOOP, loops, sorted_batches
 from rich.console import Console
@@ -23,11 +24,10 @@ from rich.table import Table
 
 from ablation_hooks import Run, sweep
 from ablation_hooks.cli import process
+from ablation_hooks.conditions import BASELINE
 from ablation_hooks.engine.examples import Intervention
-from ablation_hooks.engine.passes import checked_passes
 from ablation_hooks.engine.plan import planned_conditions, shuffled
 from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
-from ablation_hooks.hooks.conditions import BASELINE
 from ablation_hooks.hooks.registry import find_hook
 from ablation_hooks.modeling.sites import layout_of
 from ablation_hooks.runtime.devices import default_device, described, fast_precision, unit_size

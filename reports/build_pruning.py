@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pandas as pd
 from pages import REPORTS, copy_from_runs, filled, numbers_of, write_page
 
-from ablation_hooks.report.pruning.chosen import RELATIVE
+from ablation_hooks.pruning.report.chosen import RELATIVE
 from ablation_hooks.report.wording import CORRELATION
 
 FOLDER = REPORTS / "pruning"

@@ -8,9 +8,9 @@ from pages import REPORTS, copy_from_runs, filled, numbers_of, write_figures, wr
 from ablation_hooks.report.charts import series_of
 from ablation_hooks.report.document import Figure
 from ablation_hooks.report.rows import where
-from ablation_hooks.report.translation.depth import CHANGE, RATIO, SCORE
-from ablation_hooks.report.translation.probes import accuracy_chart
 from ablation_hooks.report.wording import PERCENT
+from ablation_hooks.studies.translation.report.depth import CHANGE, RATIO, SCORE
+from ablation_hooks.studies.translation.report.probes import accuracy_chart
 
 FOLDER = REPORTS / "translation"
 COPIED = {"aligners.png": "t5-small/figures/aligners.png"}

@@ -7,8 +7,8 @@ from pages import REPORTS, copy_from_runs, filled, numbers_of, write_figures, wr
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Figure
 from ablation_hooks.report.rows import where
-from ablation_hooks.report.winograd.baselines import METHODS
 from ablation_hooks.report.wording import PERCENT
+from ablation_hooks.studies.winograd.report.baselines import METHODS
 
 FOLDER = REPORTS / "winograd"
 COPIED = {"answer.png": "xlm-r-large/figures/answer.png"}

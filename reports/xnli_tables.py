@@ -17,7 +17,7 @@ from ablation_hooks.analysis.reading import Source
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.scores import grid_of
 from ablation_hooks.bundled import bundled_models
-from ablation_hooks.hooks.conditions import BASELINE
+from ablation_hooks.conditions import BASELINE
 from ablation_hooks.report.rows import where
 from ablation_hooks.runs.training_record import FILE_NAME, read_record
 

@@ -9,9 +9,9 @@ import pandas as pd
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.calibration import calibrated_changes
 from ablation_hooks.analysis.scores import Block
+from ablation_hooks.conditions import BASELINE, condition_order, parse_term
 from ablation_hooks.data.delimited import column_key
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import BASELINE, condition_order, parse_term
 
 ROUNDING = 1e-4
 NO_VALUE = "(empty)"

@@ -9,7 +9,7 @@ from ablation_hooks.analysis.measures import all_or_nothing, constant_logprobs
 from ablation_hooks.analysis.scores import CUSTOM, Scores
 from ablation_hooks.analysis.screening import FEWEST_AUDITS
 from ablation_hooks.analysis.settings import FEWEST_CLUSTERS
-from ablation_hooks.hooks.conditions import GRIDS
+from ablation_hooks.conditions import GRIDS
 from ablation_hooks.runs.audit import Audit
 
 _NO_CHANCE = "chance is unknown, so no language is flagged or left out for being near it."

@@ -11,7 +11,7 @@ import pandas as pd
 from ablation_hooks.analysis import transfer
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.sections import Absent, Sections
-from ablation_hooks.hooks.conditions import GRIDS
+from ablation_hooks.conditions import GRIDS
 
 
 class Comparison(Sections):

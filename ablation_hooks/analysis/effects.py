@@ -13,7 +13,7 @@ from ablation_hooks.analysis.scores import CUSTOM, Block, Scores, positions
 from ablation_hooks.analysis.screening import screen_bias, widened
 from ablation_hooks.analysis.sections import Absent
 from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, Settings
-from ablation_hooks.hooks.conditions import GRIDS
+from ablation_hooks.conditions import GRIDS
 
 PARTS = {"information": "calibrated", "label_bias": "label_bias", "confidence": "confidence"}
 """The parts that sum to a change in log-probability, and the name under which `changes` gives each."""

@@ -12,7 +12,7 @@ from ablation_hooks.data.delimited import read_text_table
 from ablation_hooks.data.records import JSON_SUFFIXES, read_json_table
 from ablation_hooks.data.saved import PARQUET_SUFFIXES, arrow_dataset, is_saved_dataset
 from ablation_hooks.data.text import column_key, folded, suffix_of
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.runs.run import OWN_GROUPING
 
 
@@ -52,4 +52,4 @@ def _parquet_pieces(path: Path, wanted: Collection[str] | None) -> Iterator[pd.D
             rows = data.to_table(names, filter=ds.field(column).isin(same), use_threads=False, batch_readahead=1)
             yield rows.to_pandas(ignore_metadata=True)
     except (pa.ArrowException, OSError) as error:
-        raise UserError(f"Cannot read {path} as Parquet: {first_line(error)}") from error
+        raise UserError(f"Cannot read {path} as Parquet: {one_line(error)}") from error

@@ -15,7 +15,7 @@ from ablation_hooks.analysis.files import read_tables
 from ablation_hooks.analysis.scores import Scores
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.data.text import column_key, folded, open_text, suffix_of
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.runs.run import GROUPINGS
 
 Groupings = dict[str, dict[str, str]]
@@ -39,7 +39,7 @@ def read_groups(source: GroupSource | None) -> Groupings:
             with open_text(path) as file:
                 content = yaml.load(file, Loader=yaml.BaseLoader)
         except yaml.YAMLError as error:
-            raise UserError(f"Cannot read the groups in {path}: {first_line(error)}. {_FORMS}") from error
+            raise UserError(f"Cannot read the groups in {path}: {one_line(error)}. {_FORMS}") from error
         is_table = isinstance(content, list) or (isinstance(content, dict) and "language" in map(column_key, content))
         if suffix_of(path) != ".json" or not is_table:
             return _from_mapping(content)

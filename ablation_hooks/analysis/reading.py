@@ -17,11 +17,11 @@ from ablation_hooks.analysis.files import read_tables
 from ablation_hooks.analysis.same_items import by_shared_items, why_unrelated
 from ablation_hooks.analysis.scores import Block, Scores
 from ablation_hooks.analysis.settings import OVERALL
+from ablation_hooks.conditions import condition_order
 from ablation_hooks.data.gold import plain
 from ablation_hooks.data.saved import is_table
 from ablation_hooks.data.text import column_key, unzipped
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import condition_order
 from ablation_hooks.runs import audit
 from ablation_hooks.runs.kept_columns import SHARED_ITEM
 from ablation_hooks.runs.run import GROUPINGS, OWN_GROUPING, Run, load_run

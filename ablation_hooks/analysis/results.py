@@ -32,7 +32,7 @@ from ablation_hooks.analysis.scores import Scores
 from ablation_hooks.analysis.sections import Absent, Sections
 from ablation_hooks.analysis.settings import OVERALL, Settings
 from ablation_hooks.analysis.undecided import undecided_table
-from ablation_hooks.hooks.conditions import GRIDS
+from ablation_hooks.conditions import GRIDS
 
 
 class Analysis(Sections):

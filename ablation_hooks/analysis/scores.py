@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.hooks.conditions import parse_term
+from ablation_hooks.conditions import parse_term
 from ablation_hooks.runs.audit import Audit
 
 CUSTOM = "custom"

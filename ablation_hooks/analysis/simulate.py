@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ablation_hooks.hooks.conditions import BASELINE, Layer, grid_conditions, parse_term
+from ablation_hooks.conditions import BASELINE, Layer, grid_conditions, parse_term
 
 LABELS = ("entailment", "neutral", "contradiction")
 # Accuracy, family, branch, script. The accuracies are of the order of zero-shot mBERT's.

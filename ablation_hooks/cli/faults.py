@@ -3,7 +3,7 @@
 import errno
 import sys
 
-from ablation_hooks.errors import first_line
+from ablation_hooks.errors import one_line
 
 _KEPT = "Finished work is kept"
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
@@ -28,5 +28,5 @@ def advice_for(error: Exception) -> str | None:
             "--max-length or --batch-size where the command has them."
         )
     if torch and isinstance(error, torch.distributed.DistError):
-        return f"Lost the other processes ({first_line(error)}). {_KEPT}; the same command goes on from there."
+        return f"Lost the other processes ({one_line(error)}). {_KEPT}; the same command goes on from there."
     return None

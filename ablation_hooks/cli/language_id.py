@@ -32,9 +32,9 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
     settings = Settings.of(given)
     check_out(out, COMMAND)
     process.set_up(arguments.threads)
-    from ablation_hooks.report.language_id.contents import document_of, numbers_of
     from ablation_hooks.report.render.terminal import print_line
     from ablation_hooks.studies.language_id.driver import run
+    from ablation_hooks.studies.language_id.report.contents import document_of, numbers_of
 
     results = run(settings, out, console)
     if process.finish():
@@ -48,9 +48,9 @@ def _push_typed(given: dict[str, Any], out: Path, threads: int | None, console: 
     if unused := [flag(name) for name in given if name not in ("sentence", "model", *_OF_A_PUSH)]:
         raise UserError(f"Without --data, --sentence takes the directions in {out}. Drop {unused[0]}, or add --data.")
     process.set_up(threads)
-    from ablation_hooks.report.language_id.typed import typed_section
     from ablation_hooks.report.render.terminal import print_section
     from ablation_hooks.studies.language_id.predictions import predictions_from
+    from ablation_hooks.studies.language_id.report.typed import typed_section
 
     push = {name: given[option] for option, name in _OF_A_PUSH.items() if option in given}
     predictions = predictions_from(out, given["sentence"], given.get("model"), **push)

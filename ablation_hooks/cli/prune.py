@@ -25,7 +25,7 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
     process.set_up(arguments.threads)
     from ablation_hooks.modeling.loading import PRUNED_FILE, PRUNED_FOLDER
     from ablation_hooks.pruning.driver import prune
-    from ablation_hooks.report.pruning.contents import document, numbers
+    from ablation_hooks.pruning.report.contents import document, numbers
     from ablation_hooks.report.render.terminal import print_line
 
     result = prune(arguments.model, progress=console, **options)

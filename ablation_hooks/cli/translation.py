@@ -40,8 +40,8 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
 
 def _probe(model: str, options: dict[str, Any], console: Console) -> None:
     from ablation_hooks.report.render.terminal import print_line
-    from ablation_hooks.report.translation.probes import document, numbers
     from ablation_hooks.studies.translation.probing import probe_translation
+    from ablation_hooks.studies.translation.report.probes import document, numbers
 
     results = probe_translation(model, progress=console, **options)
     if process.finish():
@@ -52,8 +52,8 @@ def _probe(model: str, options: dict[str, Any], console: Console) -> None:
 
 def _depth(options: dict[str, Any], console: Console) -> None:
     from ablation_hooks.report.render.terminal import print_line
-    from ablation_hooks.report.translation.depth import document, numbers
     from ablation_hooks.studies.translation.depth import compare_depths
+    from ablation_hooks.studies.translation.report.depth import document, numbers
 
     results = compare_depths(progress=console, **options)
     if process.finish():

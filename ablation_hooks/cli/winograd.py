@@ -23,8 +23,8 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
     Settings.of(options)  # Refuses a wrong option before the slow imports.
     check_out(arguments.out, "winograd")
     process.set_up(arguments.threads)
-    from ablation_hooks.report.winograd import contents
     from ablation_hooks.studies.winograd.driver import winograd_heads
+    from ablation_hooks.studies.winograd.report import contents
 
     results = winograd_heads(arguments.model, data=arguments.data, out=arguments.out, progress=console, **options)
     if process.finish():

@@ -11,7 +11,7 @@ import yaml
 
 from ablation_hooks.data.keeping import check_names
 from ablation_hooks.data.text import column_key, folded
-from ablation_hooks.errors import UserError, first_line, unknown
+from ablation_hooks.errors import UserError, one_line, unknown
 
 # A language names a folder of the run, and reports keep `all` for the languages pooled.
 _LANGUAGE = re.compile(r"(?!all$)\w(?:[\w .()-]{0,60}[\w)])?")
@@ -88,7 +88,7 @@ def read_task(path: Path) -> TaskConfig:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path} is not YAML{line}: {error.problem}. Mend it there.") from error
     except yaml.YAMLError as error:
-        raise UserError(f"{path} is not YAML: {first_line(error)}. Save it again in UTF-8.") from error
+        raise UserError(f"{path} is not YAML: {one_line(error)}. Save it again in UTF-8.") from error
     except UserError as error:
         raise UserError(f"{path} is not a task. {error}") from error
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from ablation_hooks.data.quotes import are_quoted
 from ablation_hooks.data.text import column_key as column_key
 from ablation_hooks.data.text import open_text
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 
 LONGEST_CELL = 100_000
 """Characters. A classifier reads some 2,000 of them."""
@@ -69,7 +69,7 @@ def _opened(path: Path, header: Collection[str]) -> AbstractContextManager[TextI
     try:
         sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
     except Exception as error:
-        raise UserError(f"Cannot read {path} as a workbook: {first_line(error)}. Save it again, or as CSV.") from error
+        raise UserError(f"Cannot read {path} as a workbook: {one_line(error)}. Save it again, or as CSV.") from error
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty} or sheets
     fits = {
         name: len(set(map(column_key, sheet[:_LINES_BEFORE_HEADER].values.flat)) & set(header))

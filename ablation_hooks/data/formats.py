@@ -21,7 +21,7 @@ from ablation_hooks.data.records import JSON_SUFFIXES, read_records
 from ablation_hooks.data.saved import PARQUET_SUFFIXES, arrow_dataset, is_saved_dataset
 from ablation_hooks.data.text import suffix_of
 from ablation_hooks.digests import digest
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 
 SPLIT = "split"
 KEPT = "kept "
@@ -60,7 +60,7 @@ def read_table(task: TaskConfig, path: Path) -> Table:
         try:
             rows = _arrow(path)
         except Exception as error:
-            cause = first_line(error.__cause__ or error)
+            cause = one_line(error.__cause__ or error)
             raise UserError(f"Cannot read {path}: {cause}. Mend or replace it.") from error
         return _from_dataset(task, rows, str(path))
     if suffix_of(path) in _UNREAD:

@@ -16,7 +16,7 @@ from filelock import FileLock
 from huggingface_hub import DatasetCard, HfApi, constants
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from ablation_hooks.errors import UserError, first_line, unknown
+from ablation_hooks.errors import UserError, one_line, unknown
 from ablation_hooks.runs.files import read_versioned, write_json
 
 _FORMAT = 1
@@ -135,5 +135,5 @@ class Repository:
             return "it is no folder here, and no data set on the hub. Correct the name; if it is private, log in."
         if constants.HF_HUB_OFFLINE and not self._is_local:
             return "HF_HUB_OFFLINE is set, and the cache lacks it. Give --data a copy, or run once with a network."
-        cause = first_line(error.__cause__ or error).rstrip(".")
+        cause = one_line(error.__cause__ or error).rstrip(".")
         return f"{cause}. " + ("Mend that copy." if self._is_local else "Check the network, or give --data a copy.")

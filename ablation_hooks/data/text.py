@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 
 
 def column_key(name: object) -> str:
@@ -46,7 +46,7 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
     except UnicodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it again in UTF-8.") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"Cannot unzip {path}: {first_line(error)}. Fetch it again, or correct its name.") from error
+        raise UserError(f"Cannot unzip {path}: {one_line(error)}. Fetch it again, or correct its name.") from error
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 

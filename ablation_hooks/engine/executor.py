@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ablation_hooks.conditions import Condition
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.intervention import Intervention
-from ablation_hooks.hooks.conditions import Condition
 
 
 class Scores(dict[str, Tensor]):

@@ -16,13 +16,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers.activations import NewGELUActivation
 
+from ablation_hooks.conditions import Condition, Layer
 from ablation_hooks.engine.examples import Batch, Copies, Example
 from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores, Scoring
 from ablation_hooks.engine.intervention import Intervention, surely_editing
 from ablation_hooks.engine.linear import Activations, Matmul, plain_weight
 from ablation_hooks.engine.readout import Readout
 from ablation_hooks.engine.replay import LayerCache, replacing_forward
-from ablation_hooks.hooks.conditions import Condition, Layer
 from ablation_hooks.modeling.sites import editing, places_of
 
 _MOST_PADDING = 0.1

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from ablation_hooks.conditions import Layer, Layout
 from ablation_hooks.digests import seed_of
 from ablation_hooks.engine.examples import Example, Tokenized
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.calling import Prepared, Site, example_seed, replacement, seeded, with_heads_replaced
-from ablation_hooks.hooks.conditions import Layer, Layout
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.sites import Edit, editing
 

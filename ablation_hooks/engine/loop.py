@@ -6,11 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ablation_hooks.conditions import NO_HEADS, Condition, Layer
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores, forward
 from ablation_hooks.engine.intervention import Intervention, surely_editing
 from ablation_hooks.engine.readout import token_scores
-from ablation_hooks.hooks.conditions import NO_HEADS, Condition, Layer
 
 
 class Loop(Executor):

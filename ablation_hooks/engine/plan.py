@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ablation_hooks.conditions import NO_HEADS, Condition, Layout, grid_conditions, resolve_condition
 from ablation_hooks.digests import seed_of
 from ablation_hooks.engine.settings import Settings, check_conditions
-from ablation_hooks.hooks.conditions import NO_HEADS, Condition, Layout, grid_conditions, resolve_condition
 from ablation_hooks.runs.units import DamagedUnit, read_units, unit_path
 
 

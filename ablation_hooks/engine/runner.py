@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from ablation_hooks.conditions import Condition
 from ablation_hooks.engine.examples import Example
 from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import Condition
 from ablation_hooks.runtime.devices import token_budget
 
 Result = TypeVar("Result")

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ablation_hooks.conditions import Layer
 from ablation_hooks.digests import seed_of
 from ablation_hooks.engine.examples import Example
 from ablation_hooks.engine.executor import Pair, Scores
@@ -18,7 +19,6 @@ from ablation_hooks.engine.fused.executor import Fused, FusedPass
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.runner import Results, Runner
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import Layer
 
 AUDIT_RATE = 0.02
 

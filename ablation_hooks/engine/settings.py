@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import Any
 
+from ablation_hooks.conditions import GRIDS
 from ablation_hooks.data.directions import directions
 from ablation_hooks.data.layouts import default_split
 from ablation_hooks.data.registry import get_task, is_task
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import GRIDS
 from ablation_hooks.options import DTYPES, LONGEST, Options, flag, names, option, switch
 
 DEFAULT_MODEL = "mbert-xnli-all"

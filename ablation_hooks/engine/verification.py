@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ablation_hooks.conditions import NO_HEADS, Condition, Layer
 from ablation_hooks.engine.examples import Example
 from ablation_hooks.engine.executor import Executor, Pair, Scoring, forward
 from ablation_hooks.engine.fused.executor import Fused
@@ -15,8 +16,7 @@ from ablation_hooks.engine.generic import Generic
 from ablation_hooks.engine.intervention import Intervention, not_ablated, surely_editing
 from ablation_hooks.engine.loop import Loop
 from ablation_hooks.engine.runner import Runner
-from ablation_hooks.errors import UserError, first_line
-from ablation_hooks.hooks.conditions import NO_HEADS, Condition, Layer
+from ablation_hooks.errors import UserError, one_line
 
 # As shares of the scores' size, and of the largest effect in the trial.
 _OF_SIZE, _OF_EFFECT = 1e-4, 1e-3
@@ -47,7 +47,7 @@ def verified_runner(
         try:
             return trial.passed(build(), precision)
         except Exception as error:
-            failure = first_line(error)
+            failure = one_line(error)
     trial.check_loop()
     warnings.warn(
         f"The fast sweep cannot be used ({failure}), so the run uses the plain loop, exact and slower.", stacklevel=2

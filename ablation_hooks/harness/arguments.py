@@ -9,10 +9,10 @@ from typing import Any
 
 from torch import nn
 
+from ablation_hooks.conditions import BASELINE, Condition, parse_term, resolve_condition
 from ablation_hooks.digests import digest
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.ablation import ablate
-from ablation_hooks.hooks.conditions import BASELINE, Condition, parse_term, resolve_condition
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.sites import layout_of
 from ablation_hooks.plugins import catalogue

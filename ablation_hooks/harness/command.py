@@ -9,7 +9,7 @@ from typing import Any
 import lm_eval.tasks
 from lm_eval.__main__ import cli_evaluate
 
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.harness import TASKS
 
 # The harness raises a bare ValueError for these mistakes.
@@ -44,7 +44,7 @@ def run(words: Sequence[str]) -> None:
             if str(error).startswith(start):
                 raise UserError(f"{str(error).partition('!')[0].rstrip('.')}. {cure}") from error
         if traceback.extract_tb(error.__traceback__)[-1].filename.endswith("evaluate_config.py"):
-            raise UserError(f"{first_line(error).rstrip('.')}. See `ablate lm-eval run --help`.") from error
+            raise UserError(f"{one_line(error).rstrip('.')}. See `ablate lm-eval run --help`.") from error
         raise
     finally:
         sys.argv, lm_eval.tasks.TaskManager = before

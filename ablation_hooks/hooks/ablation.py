@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ablation_hooks.conditions import Layer, resolve_condition
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.calling import Site, batch_seeds, prepare_hook, replacement, with_heads_replaced
-from ablation_hooks.hooks.conditions import Layer, resolve_condition
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.sites import editing, layout_of, watching_inputs
 from ablation_hooks.plugins import find

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from ablation_hooks.conditions import Layer
 from ablation_hooks.digests import seed_of, tensor_digest
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import Layer
 from ablation_hooks.hooks.copies import lazy_copies
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.sites import Inputs, editing, evaluating, layout_of, unwrapped, watching_inputs

@@ -18,7 +18,7 @@ from huggingface_hub.errors import (
 )
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel, dynamic_module_utils
 
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _FP32_BYTES = 4
@@ -92,7 +92,7 @@ def advice(name: str, checkpoint: str, is_folder: bool, error: BaseException) ->
             f"reached. Check the name and the network, or run `hf download {checkpoint}` where there is one, and "
             "copy the cache (HF_HOME)."
         )
-    cause = first_line(error).rstrip(".")
+    cause = one_line(error).rstrip(".")
     if is_folder and Path(checkpoint).is_dir():
         cure = "" if Path(checkpoint, "config.json").exists() else " Give --model a folder from save_pretrained."
         return UserError(f"Cannot load a model from {name}: {cause}.{cure}")

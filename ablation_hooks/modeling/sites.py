@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from ablation_hooks.errors import UserError, first_line
-from ablation_hooks.hooks.conditions import Layer, Layout
+from ablation_hooks.conditions import Layer, Layout
+from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.recomputation import recomputed_alike
 from ablation_hooks.runtime.eager import eager
@@ -174,7 +174,7 @@ def places_of(model: nn.Module) -> dict[Layer, Place]:
                 places[Layer(stack.name, number)] = Place(block, block.get_submodule(stack.site), stack.side, heads)
         except (AttributeError, TypeError) as error:
             raise UserError(
-                f"{type(inner).__name__} does not fit the row of {architecture.name}: {first_line(error)}. "
+                f"{type(inner).__name__} does not fit the row of {architecture.name}: {one_line(error)}. "
                 f"That row expects {stack.layers}[n].{stack.site} in the base model; print the model and compare."
             ) from error
     return places

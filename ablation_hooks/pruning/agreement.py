@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
-from ablation_hooks.hooks.conditions import Layer
+from ablation_hooks.conditions import Layer
 from ablation_hooks.pruning.scoring import Question, Scoring
 from ablation_hooks.pruning.settings import METHODS
 

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ablation_hooks.conditions import Layer
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import Layer
 from ablation_hooks.modeling.classifiers import load_checkpoint
 from ablation_hooks.modeling.loading import PRUNED_FILE, PRUNED_FOLDER, PRUNED_FORMAT, Loaded, load
 from ablation_hooks.modeling.modeling_pruned import CLASSES

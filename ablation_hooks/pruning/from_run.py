@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ablation_hooks.conditions import BASELINE
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import BASELINE
 from ablation_hooks.pruning.estimates import Losses, measured
 from ablation_hooks.pruning.samples import VALIDATION, Samples, Splits
 from ablation_hooks.pruning.settings import PruneSettings

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ablation_hooks.conditions import Condition, resolve_condition
 from ablation_hooks.engine.examples import Example
 from ablation_hooks.engine.fused.executor import Fused
 from ablation_hooks.engine.fused.fork import batches
@@ -16,7 +17,6 @@ from ablation_hooks.engine.loop import Loop
 from ablation_hooks.engine.runner import Runner
 from ablation_hooks.engine.verification import Trial
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import Condition, resolve_condition
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.loading import Loaded
 from ablation_hooks.modeling.sites import layout_of

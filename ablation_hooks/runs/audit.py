@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 from scipy.special import betaincinv
 
-from ablation_hooks.hooks.conditions import BASELINE, parse_term
+from ablation_hooks.conditions import BASELINE, parse_term
 
 INTENDED_MISS_RATE = 0.0002
 """What the screen is tuned to keep below."""

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.runs.manifest import Manifest
 
@@ -34,7 +34,7 @@ def read_columns(folder: Path, manifest: Manifest, language: str) -> pd.DataFram
         about = json.loads((table.schema.metadata or {})[_KEY])
     except (pa.ArrowException, OSError, KeyError) as error:
         raise UserError(
-            f"{path} is damaged ({first_line(error)}). Delete it, and run the same `ablate run` again with --keep."
+            f"{path} is damaged ({one_line(error)}). Delete it, and run the same `ablate run` again with --keep."
         ) from error
     if about["format"] > FORMAT:
         raise UserError(f"{path} has format {about['format']}; this release reads up to {FORMAT}. Upgrade it.")

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 
 from safetensors import SafetensorError
 
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.runs.files import CURE, PARTIAL, read_versioned, remove_leftovers, replace_together
 from ablation_hooks.runs.lock import LOCK_FILE, locked
 from ablation_hooks.runs.unlisted import MODEL_FILES, versioned
@@ -127,7 +127,7 @@ class OutFolder:
             files = {path.relative_to(draft).as_posix(): path for path in draft.rglob("*") if path.is_file()}
             self.write(files, replacing)
         except (OSError, SafetensorError) as error:
-            raise UserError(f"Cannot write to {self.path}: {first_line(error)}. {CURE}") from error
+            raise UserError(f"Cannot write to {self.path}: {one_line(error)}. {CURE}") from error
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ablation_hooks.conditions import condition_order
 from ablation_hooks.errors import UserError, unknown
-from ablation_hooks.hooks.conditions import condition_order
 from ablation_hooks.runs import audit, summary
 from ablation_hooks.runs.kept_columns import read_columns
 from ablation_hooks.runs.manifest import Manifest, read_manifest

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from ablation_hooks.hooks.conditions import BASELINE, condition_order
+from ablation_hooks.conditions import BASELINE, condition_order
 from ablation_hooks.runs.metrics import Metric
 
 OVERALL = "all"

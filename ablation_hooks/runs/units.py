@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ablation_hooks.errors import UserError, first_line
+from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.runs.files import write_atomically
 
 _NAME = pa.dictionary(pa.int32(), pa.string())
@@ -68,5 +68,5 @@ def _read(path: Path, columns: list[str] | None) -> pa.Table:
             return file.read(columns, use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise DamagedUnit(
-            f"{path} is damaged ({first_line(error)}). Run the same `ablate run` again: it computes only that unit."
+            f"{path} is damaged ({one_line(error)}). Run the same `ablate run` again: it computes only that unit."
         ) from error

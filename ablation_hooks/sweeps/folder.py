@@ -6,11 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ablation_hooks.bundled import bundled_models
+from ablation_hooks.conditions import Condition, Layout
 from ablation_hooks.data.registry import one_path, one_spelling
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import Condition, Layout
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.runs.identity import library_versions
 from ablation_hooks.runs.manifest import FILE_NAME, FORMAT, Manifest, extended, read_manifest

@@ -8,10 +8,10 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from ablation_hooks.conditions import Layout
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.hooks.calling import Prepared, prepare_hook
-from ablation_hooks.hooks.conditions import Layout
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.tasks.base import BaseTask

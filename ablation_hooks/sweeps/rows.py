@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ablation_hooks.conditions import BASELINE, NO_HEADS, Condition
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.loop import Loop
 from ablation_hooks.engine.runner import Runner
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import BASELINE, NO_HEADS, Condition
 from ablation_hooks.runs.identity import refuse_differences
 from ablation_hooks.runs.units import DamagedUnit, read_units, unit_paths
 from ablation_hooks.runtime.devices import unit_size

@@ -17,16 +17,16 @@ from ablation_hooks.engine.examples import Batch, Example, Tokenized
 from ablation_hooks.engine.executor import Scores
 from ablation_hooks.engine.readout import TokenScores
 from ablation_hooks.engine.settings import Settings
-from ablation_hooks.harness.sweep import languages
-from ablation_hooks.harness.sweep.questions import (
+from ablation_hooks.harness import languages
+from ablation_hooks.harness.questions import (
     kept_fields,
     questions_of,
     scores_itself,
     scoring_digest,
     shared_metrics,
 )
-from ablation_hooks.harness.sweep.requests import Reader, Request
-from ablation_hooks.harness.sweep.selection import as_the_harness, selected_tasks
+from ablation_hooks.harness.requests import Reader, Request
+from ablation_hooks.harness.selection import as_the_harness, selected_tasks
 from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.generators import language_model
 from ablation_hooks.tasks.base import BaseTask, Model, Sample

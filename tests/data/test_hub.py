@@ -86,7 +86,7 @@ def test_a_gated_data_set_and_a_missing_subset_are_not_blamed_on_the_network(hub
 @pytest.mark.usefixtures("quick_harness")
 def test_the_harness_gets_only_its_split_and_reads_the_docs_copy_offline(hub, monkeypatch, tmp_path):
     from ablation_hooks.engine.settings import Settings
-    from ablation_hooks.harness.sweep.selection import as_the_harness, selected_tasks
+    from ablation_hooks.harness.selection import as_the_harness, selected_tasks
 
     def prompts(**options):
         with as_the_harness():

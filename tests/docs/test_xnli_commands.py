@@ -12,8 +12,8 @@ from ablation_hooks import load_run
 from ablation_hooks.analysis.scores import grid_of
 from ablation_hooks.cli import flags
 from ablation_hooks.cli.main import _parser
+from ablation_hooks.conditions import BASELINE
 from ablation_hooks.engine.settings import Settings
-from ablation_hooks.hooks.conditions import BASELINE
 from ablation_hooks.runs.training_record import FILE_NAME, read_record
 from ablation_hooks.training.recipe import Recipe
 

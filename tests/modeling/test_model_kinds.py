@@ -18,7 +18,7 @@ from tokenizers.processors import TemplateProcessing
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from ablation_hooks import UserError, sweep
-from ablation_hooks.errors import first_line
+from ablation_hooks.errors import one_line
 from ablation_hooks.modeling.classifiers import classifier_of
 
 CPU, NAMES = torch.device("cpu"), dict(enumerate(LABELS))
@@ -190,6 +190,6 @@ def test_a_damaged_folder_gives_its_cause_and_no_advice_to_do_the_same_again(che
 
 
 def test_a_librarys_error_keeps_its_cause_and_stays_short():
-    assert first_line(RuntimeError("Errors in loading:\n\tsize mismatch")) == "Errors in loading: size mismatch"
-    long = first_line(RuntimeError("At first. " + "word " * 1000 + "\nThe cause."))
+    assert one_line(RuntimeError("Errors in loading:\n\tsize mismatch")) == "Errors in loading: size mismatch"
+    long = one_line(RuntimeError("At first. " + "word " * 1000 + "\nThe cause."))
     assert long.startswith("At first.") and long.endswith("The cause.") and len(long) < 500

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from training_tools import trained
 
 from ablation_hooks import UserError, ablate, sweep
-from ablation_hooks.hooks.conditions import Layer
+from ablation_hooks.conditions import Layer
 from ablation_hooks.modeling.classifiers import load_classifier
 from ablation_hooks.pruning.export import load_pruned, without_heads
 

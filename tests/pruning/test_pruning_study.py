@@ -14,8 +14,8 @@ from ablation_hooks.cli.main import main
 from ablation_hooks.pruning import driver
 from ablation_hooks.pruning.orders import random_order
 from ablation_hooks.pruning.passes import PrunedPasses
+from ablation_hooks.pruning.report.contents import document
 from ablation_hooks.pruning.settings import PruneSettings, count_to_remove
-from ablation_hooks.report.pruning.contents import document
 from ablation_hooks.report.render.page import to_html
 from ablation_hooks.runs.store import Store
 

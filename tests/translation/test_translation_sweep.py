@@ -7,9 +7,9 @@ from translation_tools import FAMILIES, forced, operated, random_model, toy_pair
 
 from ablation_hooks import UserError, ablate, sweep
 from ablation_hooks.cli.main import main
+from ablation_hooks.conditions import Layer
 from ablation_hooks.engine.plan import planned_conditions
 from ablation_hooks.engine.settings import Settings
-from ablation_hooks.hooks.conditions import Layer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error:The fast sweep")
 HEADS = ["enc:L0H1", "enc:L1H0", "enc:L1H2", "dec:L0H0", "dec:L1H1", "cross:L1H0", "enc:L1H1+cross:L0H1"]

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutputWithPast
 
+from ablation_hooks.conditions import Layer, Layout
 from ablation_hooks.engine.examples import Batch, Copies, Example
 from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores, Scoring, forward
 from ablation_hooks.engine.fused.fork import Fork, Row, batches
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.readout import Readout
 from ablation_hooks.engine.replay import input_of, replacing_forward
-from ablation_hooks.hooks.conditions import Layer, Layout
 from ablation_hooks.modeling.architectures import architecture_of
 
 # Batches whose hidden states are held until the model's head reads them.

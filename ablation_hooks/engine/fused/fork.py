@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ablation_hooks.conditions import Condition, Layer, Layout
 from ablation_hooks.engine.examples import Example, Tokenized
 from ablation_hooks.engine.fused.block import Block, Multiply
 from ablation_hooks.engine.fused.disentangled import DisentangledAttention
@@ -21,7 +22,6 @@ from ablation_hooks.engine.fused.workers import side_by_side
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.linear import Activations, Matmul
 from ablation_hooks.engine.packing import Shapes, first_positions, joined, unpack
-from ablation_hooks.hooks.conditions import Condition, Layer, Layout
 from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.sites import places_of
 

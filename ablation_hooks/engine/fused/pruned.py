@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 import torch
 from torch import Tensor
 
+from ablation_hooks.conditions import Condition
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.executor import Pair, Pass, Scores, forward
 from ablation_hooks.engine.fused.executor import Fused, first_positions_of
@@ -14,7 +15,6 @@ from ablation_hooks.engine.fused.fork import Fork, batches
 from ablation_hooks.engine.fused.workers import side_by_side
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.linear import Matmul
-from ablation_hooks.hooks.conditions import Condition
 
 # In the gap between the two best logits; docs/pruning.md has bf16's measured error.
 _CLOSE = 0.03

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ablation_hooks.conditions import Layer
 from ablation_hooks.engine.examples import Example, Tokenized
 from ablation_hooks.engine.fused.block import Multiply
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.linear import Activations, Matmul
 from ablation_hooks.engine.packing import Shapes
-from ablation_hooks.hooks.conditions import Layer
 
 
 class LayerState(NamedTuple):

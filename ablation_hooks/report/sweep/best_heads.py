@@ -6,7 +6,7 @@ import pandas as pd
 
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.settings import SPLITS
-from ablation_hooks.hooks.conditions import condition_order
+from ablation_hooks.conditions import condition_order
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Section, Table

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
+from ablation_hooks.conditions import grid_conditions
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.linear import fast_linears
 from ablation_hooks.errors import UserError
-from ablation_hooks.hooks.conditions import grid_conditions
 from ablation_hooks.modeling.loading import Loaded
 from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import layout_of

@@ -8,8 +8,8 @@ import pandas as pd
 from ablation_hooks.report import columns
 from ablation_hooks.report.document import Block, Document, Section, Table
 from ablation_hooks.report.provenance import settings_section
-from ablation_hooks.report.winograd import ablation, answer, baselines, heads, probes
 from ablation_hooks.report.wording import COUNT, counted, listed
+from ablation_hooks.studies.winograd.report import ablation, answer, baselines, heads, probes
 from ablation_hooks.studies.winograd.results import WinogradResults
 
 FORMAT = 1

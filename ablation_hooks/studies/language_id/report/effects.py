@@ -5,7 +5,9 @@ import pandas as pd
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Figure, Section, Table
-from ablation_hooks.report.language_id.labels import (
+from ablation_hooks.report.wording import COUNT, PERCENT, known
+from ablation_hooks.studies.language_id.claims import CLAIMS, MARGIN
+from ablation_hooks.studies.language_id.report.labels import (
     CHANGE,
     INTERVALS,
     INTERVENTION,
@@ -16,8 +18,6 @@ from ablation_hooks.report.language_id.labels import (
     WORD,
     WORD_NAMES,
 )
-from ablation_hooks.report.wording import COUNT, PERCENT, known
-from ablation_hooks.studies.language_id.claims import CLAIMS, MARGIN
 from ablation_hooks.studies.language_id.results import LanguageIdResults
 
 _DELTA = "Change in log-probability (nats)"

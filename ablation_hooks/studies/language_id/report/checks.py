@@ -3,9 +3,9 @@
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Figure, Medium, Section, Table
-from ablation_hooks.report.language_id.labels import CHANGE, INTERVALS, INTERVENTION, NATS, PUSH, TEMPLATE
 from ablation_hooks.report.rows import where
 from ablation_hooks.report.wording import COUNT, PERCENT, Unit, listed
+from ablation_hooks.studies.language_id.report.labels import CHANGE, INTERVALS, INTERVENTION, NATS, PUSH, TEMPLATE
 from ablation_hooks.studies.language_id.results import LanguageIdResults
 
 

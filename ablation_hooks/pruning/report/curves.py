@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from ablation_hooks.pruning.report.words import CHANGE, INTERVALS, in_language, overall, points, tolerance
 from ablation_hooks.pruning.results import ALL, CHOSEN, EVERY, RANDOM, Pruning, alone
 from ablation_hooks.pruning.settings import METHODS
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, heatmap_of, scale_for, series_of
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Table
-from ablation_hooks.report.pruning.words import CHANGE, INTERVALS, in_language, overall, points, tolerance
 from ablation_hooks.report.rows import records, where
 from ablation_hooks.report.wording import COUNT, PERCENT, SHARE, Unit, counted, known
 

@@ -1,6 +1,6 @@
 """Which heads do the languages' probes have in common?"""
 
-from ablation_hooks.hooks.conditions import parse_term
+from ablation_hooks.conditions import parse_term
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Scale, heatmap_of
 from ablation_hooks.report.document import Figure, Section, Table

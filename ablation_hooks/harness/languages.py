@@ -12,7 +12,7 @@ from ablation_hooks.data.gold import plain
 from ablation_hooks.data.parallel import Items, Pairing, pairing
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.digests import digest
-from ablation_hooks.harness.sweep.questions import Question
+from ablation_hooks.harness.questions import Question
 
 _XNLI = get_task("xnli")
 # Those of XCOPA, XStoryCloze, XWinograd and PAWS-X that XNLI lacks.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from lm_eval.models.huggingface import HFLM
 
 from ablation_hooks.errors import UserError
-from ablation_hooks.harness.sweep.selection import quietly
+from ablation_hooks.harness.selection import quietly
 from ablation_hooks.modeling.generators import refuse_no_prefix
 from ablation_hooks.modeling.sites import evaluating
 

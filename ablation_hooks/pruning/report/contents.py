@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from ablation_hooks.pruning.report import across, chosen, curves, scores
+from ablation_hooks.pruning.report.words import order_in_words
 from ablation_hooks.pruning.results import Pruning
 from ablation_hooks.report.document import Document, Section
 from ablation_hooks.report.provenance import settings_section
-from ablation_hooks.report.pruning import across, chosen, curves, scores
-from ablation_hooks.report.pruning.words import order_in_words
 from ablation_hooks.report.wording import counted
 
 FORMAT = 1

@@ -5,12 +5,12 @@ from typing import Any
 
 from ablation_hooks.report import columns
 from ablation_hooks.report.document import Document, Medium, Paragraph, Section, Table
-from ablation_hooks.report.language_id import checks, effects
-from ablation_hooks.report.language_id.labels import WORD_NAMES
-from ablation_hooks.report.language_id.typed import typed_section
 from ablation_hooks.report.provenance import settings_section
 from ablation_hooks.report.rows import where
 from ablation_hooks.report.wording import COUNT, counted, listed
+from ablation_hooks.studies.language_id.report import checks, effects
+from ablation_hooks.studies.language_id.report.labels import WORD_NAMES
+from ablation_hooks.studies.language_id.report.typed import typed_section
 from ablation_hooks.studies.language_id.results import LanguageIdResults
 
 FORMAT = 1

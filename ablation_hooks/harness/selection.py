@@ -16,9 +16,9 @@ from lm_eval.tasks import TaskManager
 from lm_eval.tasks._index import Entry, Kind
 
 from ablation_hooks.engine.settings import Settings
-from ablation_hooks.errors import UserError, first_line, unknown
+from ablation_hooks.errors import UserError, one_line, unknown
+from ablation_hooks.harness.languages import ALIASES, language_keys
 from ablation_hooks.harness.sweep.downloading import only_used_splits
-from ablation_hooks.harness.sweep.languages import ALIASES, language_keys
 
 _PLAIN_GROUP = {"group", "group_alias", "task", "aggregate_metric_list", "metadata"}
 _ALL = "the sweep's tasks"
@@ -133,7 +133,7 @@ def _load(manager: TaskManager, names: list[str], settings: Settings) -> dict[st
             else " and the network, or give --data a copy"
         )
         raise UserError(
-            f"The harness cannot load {settings.task}: {missing}{first_line(error).rstrip('.')}. "
+            f"The harness cannot load {settings.task}: {missing}{one_line(error).rstrip('.')}. "
             f"Check the task's YAML, --split{cure}."
         ) from error
 
@@ -157,6 +157,6 @@ def _build_requests(name: str, task: Any, settings: Settings) -> None:
         task.build_all_requests()
     except Exception as error:
         raise UserError(
-            f"The harness cannot write the prompts of {name}: {first_line(error).rstrip('.')}. "
+            f"The harness cannot write the prompts of {name}: {one_line(error).rstrip('.')}. "
             "Check the task's YAML and --num-fewshot."
         ) from error

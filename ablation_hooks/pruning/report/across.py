@@ -1,10 +1,10 @@
 """Heads chosen on one language, and tested on the others."""
 
+from ablation_hooks.pruning.report.words import CHANGE, INTERVALS, points
 from ablation_hooks.pruning.results import Pruning
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, heatmap_of, scale_for
 from ablation_hooks.report.document import Block, Column, Figure, Medium, Paragraph, Table
-from ablation_hooks.report.pruning.words import CHANGE, INTERVALS, points
 from ablation_hooks.report.rows import records
 from ablation_hooks.report.wording import SHARE, counted, known
 

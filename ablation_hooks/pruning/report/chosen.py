@@ -1,9 +1,9 @@
 """The exported model: what it loses, and what it saves."""
 
+from ablation_hooks.pruning.report.words import CHANGE, INTERVALS, in_language, overall, points
 from ablation_hooks.pruning.results import ALL, Pruning
 from ablation_hooks.report import columns
 from ablation_hooks.report.document import Block, Column, Row, Table
-from ablation_hooks.report.pruning.words import CHANGE, INTERVALS, in_language, overall, points
 from ablation_hooks.report.rows import records
 from ablation_hooks.report.wording import PERCENT, SHARE, Unit, counted, known
 

@@ -8,8 +8,8 @@ from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Figure, Section, Table
 from ablation_hooks.report.rows import records, where
-from ablation_hooks.report.winograd.probes import accuracy_columns
 from ablation_hooks.report.wording import COUNT, PERCENT, counted, known, listed
+from ablation_hooks.studies.winograd.report.probes import accuracy_columns
 from ablation_hooks.studies.winograd.results import WinogradResults
 
 _INPUTS = {"masked": "Masked LM", "unmasked": "Unmasked", "pll": "PLL"}

@@ -10,9 +10,9 @@ from ablation_hooks.report.charts import Axis, Dots, Scale, Series, heatmap_of, 
 from ablation_hooks.report.document import Column, Document, Figure, Medium, Paragraph, Section, Table
 from ablation_hooks.report.provenance import settings_section
 from ablation_hooks.report.rows import records, where
-from ablation_hooks.report.translation.probe_findings import CHANGE, findings, methods
 from ablation_hooks.report.wording import COUNT, PERCENT, Unit, counted
 from ablation_hooks.studies.translation.accuracies import ProbeResults
+from ablation_hooks.studies.translation.report.probe_findings import CHANGE, findings, methods
 
 FORMAT = 1
 _VARIANTS = {
