@@ -17,8 +17,8 @@ from lm_eval.tasks._index import Entry, Kind
 
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.errors import UserError, one_line, unknown
+from ablation_hooks.harness.downloading import only_used_splits
 from ablation_hooks.harness.languages import ALIASES, language_keys
-from ablation_hooks.harness.sweep.downloading import only_used_splits
 
 _PLAIN_GROUP = {"group", "group_alias", "task", "aggregate_metric_list", "metadata"}
 _ALL = "the sweep's tasks"

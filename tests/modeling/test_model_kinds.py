@@ -11,7 +11,6 @@ import pytest
 import tiny_models
 import torch
 import transformers
-from ablation_hooks.harness.sweep.loading import language_model
 from huggingface_hub import constants
 from tiny import DEMO, LABELS, ROOT, assert_same_rows, classifier, save_checkpoint, tokenizer
 from tokenizers.processors import TemplateProcessing
@@ -20,6 +19,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 from ablation_hooks import UserError, sweep
 from ablation_hooks.errors import one_line
 from ablation_hooks.modeling.classifiers import classifier_of
+from ablation_hooks.modeling.generators import language_model
 
 CPU, NAMES = torch.device("cpu"), dict(enumerate(LABELS))
 pytestmark = pytest.mark.filterwarnings(
