@@ -146,7 +146,7 @@ def _second_minus_first(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFra
 def _best_heads_by_split(swept: Analysis) -> pd.DataFrame:
     """With few premises, a layer's verdict depends on which half chooses its head and which scores it."""
     tables = [
-        best_head_table(swept._scores, swept.effects, replace(swept.settings, seed=seed)).assign(seed=seed)
+        best_head_table(swept._scores, replace(swept.settings, seed=seed), swept.excluded).assign(seed=seed)
         for seed in range(_SPLITS)
     ]
     return where(pd.concat(tables), language="all")[["seed", "measure", "layer", "head", "held_out", "verdict"]]

@@ -77,7 +77,7 @@ def _complete(block: Block, place: pd.DataFrame, heads: Mapping[str, np.ndarray]
         for name, none in empty.items()
         if (values := getattr(block, name)) is not None
     }
-    return replace(block, **arrays).take(keep[:, 0])  # type: ignore[arg-type]
+    return replace(block, **arrays).take(keep[:, 0])
 
 
 def _choices(
@@ -94,7 +94,7 @@ def _choices(
         own, tie = (Totals.of(changes(block, name), block.clusters, halves.shape[1]) for name in (measure, finer))
         sums[language] = halves @ np.stack([own.sums + 1e-9 * tie.sums, own.sums, own.counts])
     rows = []
-    for (language, layer), members in whole.groupby(_KEYS, sort=False)["languages"].first().items():  # type: ignore[misc]
+    for (language, layer), members in whole.groupby(_KEYS, sort=False)["languages"].first().items():
         pool = [name for name in blocks if f", {name}, " in f", {members}, "] if language == OVERALL else [language]
         ranking, totals, counts = np.sum([sums[name][:, :, heads[layer]] for name in pool], axis=0)
         best, other = ranking.argmax(axis=1), np.roll(np.arange(len(halves)), len(halves) // 2)

@@ -45,7 +45,7 @@ def calibrated_changes(logprobs: list[np.ndarray], gold: np.ndarray, *, offsets:
             if offsets:
                 changes[2] = _confidence(logits.gold_logprob - baseline.gold_logprob, *changes)
             for name, change in zip(names, changes, strict=True):
-                found[name][np.ix_(items, part)] = change.T
+                found[name][items[:, None], part] = change.T
     return found
 
 

@@ -239,8 +239,8 @@ COLUMNS: dict[str, dict[str, str]] = {
     "transfer_gaps": {
         "run": "the run's name",
         "language": "a language, or `all`: every language but the reference, pooled",
-        "accuracy": "baseline accuracy",
-        "gap": "accuracy minus that of the reference language, in the same run",
+        "accuracy": "baseline accuracy; of translations, on the items that the reference language has too",
+        "gap": "accuracy minus that of the reference language, in the same run and on those items",
         "low": "lower end of its interval",
         "high": "upper end of its interval",
     },

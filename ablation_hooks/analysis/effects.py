@@ -8,7 +8,14 @@ import pandas as pd
 
 from ablation_hooks.analysis import intervals
 from ablation_hooks.analysis.intervals import Interval, Totals, q_values
-from ablation_hooks.analysis.measures import MacroF1, all_or_nothing, available_measures, changes, items_to_calibrate
+from ablation_hooks.analysis.measures import (
+    MacroF1,
+    all_or_nothing,
+    available_measures,
+    changes,
+    items_to_calibrate,
+    most_choices,
+)
 from ablation_hooks.analysis.scores import CUSTOM, Block, Scores, positions
 from ablation_hooks.analysis.screening import screen_bias, widened
 from ablation_hooks.analysis.sections import Absent
@@ -115,7 +122,7 @@ def _widening(blocks: Mapping[str, Block], pool: np.ndarray) -> np.ndarray:
     A fit learns from the model's mistakes. Where it has few for each parameter it hugs them, and hides their spread.
     """
     mistakes = np.array([np.nansum(1 - (b.score[:, 1:] + b.score[:, :1]) / 2, axis=0) for b in blocks.values()])
-    parameters = np.array([[np.max(block.choices)] for block in blocks.values()]) * np.ones(pool.shape)
+    parameters = np.array([[most_choices(block)] for block in blocks.values()]) * np.ones(pool.shape)
     mistakes, parameters = (np.vstack([own, (own * pool).sum(axis=0)]) for own in (mistakes, parameters))
     return np.sqrt(1 + parameters / np.maximum(mistakes, 1))
 

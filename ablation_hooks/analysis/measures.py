@@ -33,9 +33,13 @@ def why_not_calibrated(scores: Scores) -> str | None:
     return "every item has the same gold label, which label offsets would give away" if unfitted else None
 
 
-def items_to_calibrate(block: Block) -> int:
+def most_choices(block: Block) -> int:
     assert block.choices is not None
-    return ITEMS_PER_LABEL * int(block.choices.max())
+    return int(block.choices.max())
+
+
+def items_to_calibrate(block: Block) -> int:
+    return ITEMS_PER_LABEL * most_choices(block)
 
 
 def constant_logprobs(scores: Scores) -> list[str]:

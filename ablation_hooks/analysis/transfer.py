@@ -23,17 +23,28 @@ from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, OVERALL, Se
 
 def gap_table(scores: Scores, settings: Settings) -> pd.DataFrame:
     reference = _reference(list(scores.languages), settings.reference)
-    totals = {name: Totals.of(b.score[:, :1], b.clusters, scores.clusters) for name, b in scores.languages.items()}
-    base = totals.pop(reference)
+    first = scores.languages[reference]
+
+    def sides(block: Block) -> list[Totals]:
+        """The language and the reference; translations on the items that both have."""
+        paired = scores.parallel and block.items.isin(first.items).any()
+        rows = [own.items.isin(other.items) | (not paired) for own, other in ((block, first), (first, block))]
+        both = zip((block, first), rows, strict=True)
+        return [Totals.of(own.score[kept, :1], own.clusters[kept], scores.clusters) for own, kept in both]
+
+    totals = {name: sides(block) for name, block in scores.languages.items() if name != reference}
     if not totals:
         raise Absent(f"The run has no language but {reference}.")
+    totals[OVERALL] = [reduce(add, side) for side in zip(*totals.values(), strict=True)]
     rows = []
-    for language, total in (totals | {OVERALL: reduce(add, totals.values())}).items():
+    for language, (total, base) in totals.items():
         clusters = min(total.clusters[0], base.clusters[0])
         if clusters >= FEWEST_CLUSTERS:
             # Each cluster's part in the gap: this pairs translations, and needs no items in common.
             parts = (total.sums - total.mean * total.counts) / total.n - (base.sums - base.mean * base.counts) / base.n
-            error = np.hypot(np.sqrt((parts**2).sum() * clusters / (clusters - 1)), 1 / min(total.n[0], base.n[0]))
+            error = np.hypot(
+                np.sqrt((parts**2).sum() * clusters / (clusters - 1)), 1 / min(total.n[0], len(first.items))
+            )
             gap = total.mean - base.mean
             low, high = np.clip(t_interval(gap, error, clusters - 1)[:2], -1, 1)
             rows.append((language, total.mean[0], gap[0], low[0], high[0]))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from analysis_tools import assert_sound, heads, noisy, table_of
@@ -90,3 +91,9 @@ def test_tiny_runs_and_a_missing_reference_give_reasons():
     comparison = analyze([tiny, tiny])
     assert_sound(comparison)
     assert "reference language, en" in comparison.why_absent("transfer_gaps")
+
+
+def test_a_transfer_gap_rests_on_the_items_that_both_languages_have():
+    rows = pd.DataFrame({"item": range(60), "condition": "baseline", "score": [1] * 30 + [0] * 30})
+    rows = pd.concat([rows.assign(language="en"), rows[:30].assign(language="de"), rows[20:].assign(language="fr")])
+    assert analyze([rows, rows], measure="accuracy").transfer_gaps["gap"].tolist() == pytest.approx([0] * 6)

@@ -102,7 +102,7 @@ def _ranked(rows: pd.DataFrame, measure: Measure) -> pd.DataFrame:
 
 def _judged(row: Row, measure: Measure) -> str:
     q = f", {equation('q', row['q'])}" if known(row["q"]) else ""
-    verdict = {"matters": "it matters", "dispensable": measure.within_margin}.get(row["verdict"], row["verdict"])
+    verdict = {"matters": "it matters", "dispensable": measure.within_margin}.get(row["verdict"], str(row["verdict"]))
     verdict += f", and its cause is {CAUSES[row['cause']]}" if row["cause"] else ""
     return measure.in_words(row) + q + (f": {verdict}" if verdict else "")
 

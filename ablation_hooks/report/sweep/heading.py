@@ -77,7 +77,7 @@ def _samples(analysis: Analysis) -> Counter[tuple[tuple[str, ...], int, int]]:
         return samples
     languages = rows["condition"].map(rows.groupby("condition")["language"].agg(tuple))
     for (_, names), own in rows.groupby([rows["grid"], languages], sort=False):
-        samples[names, own["n"].min(), own["n"].max()] += own["condition"].nunique()  # type: ignore[index]
+        samples[names, own["n"].min(), own["n"].max()] += own["condition"].nunique()
     return samples
 
 

@@ -50,7 +50,7 @@ def _extremes(analysis: Analysis) -> pd.DataFrame:
     rows = pooled(analysis, analysis.by_label, grid=_grid(analysis)).sort_values(["opposed", "estimate"])
     # Where some labels are opposed, those are the two to show, and not a rare label's noise.
     rows = rows[rows["opposed"] == rows.groupby("condition")["opposed"].transform("any")].set_index("condition")
-    falls, rises = (rows[~rows.index.duplicated(keep)] for keep in ("first", "last"))  # type: ignore[arg-type]
+    falls, rises = (rows[~rows.index.duplicated(keep)] for keep in ("first", "last"))
     accuracy = pooled(analysis, analysis.effects, measure="accuracy").set_index("condition")["estimate"]
     both = falls.join(rises.add_prefix("up_")).assign(accuracy=accuracy)
     both = both.assign(gap=both["up_estimate"] - both["estimate"])
