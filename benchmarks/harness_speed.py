@@ -30,7 +30,7 @@ from scipy.special import log_softmax
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ablation_hooks import sweep
-from ablation_hooks.engine import products
+from ablation_hooks.engine import linear
 from ablation_hooks.harness.language_model import AblatedLM
 from ablation_hooks.harness.selection import quietly
 from ablation_hooks.modeling.sites import layout_of
@@ -45,7 +45,7 @@ class Side(NamedTuple):
 
 
 SWEEPS = [Side("fp32", 2.3), Side("auto", 4.0)]
-if products._FP32_BY_ONEDNN:
+if linear._FP32_BY_ONEDNN:
     SWEEPS.append(Side("fp32", 2.3, onednn=False))
 TASK = "xnli_sample"
 seconds: dict[Any, float] = defaultdict(float)
@@ -136,7 +136,7 @@ def main() -> None:
                     "dtype": side.dtype,
                     "out": folder / str(number),
                 }
-                with patch.object(products, "_FP32_BY_ONEDNN", products._FP32_BY_ONEDNN and side.onednn), timing(side):
+                with patch.object(linear, "_FP32_BY_ONEDNN", linear._FP32_BY_ONEDNN and side.onednn), timing(side):
                     run = sweep(model, tokenizer, task=f"lm-eval:{TASK}", **options)
                 swept[side] = run.manifest["precision"], run.examples().astype({"condition": "str"})
     print(

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ablation_hooks import ablate
 from ablation_hooks.conditions import Condition
 from ablation_hooks.engine.examples import Example
+from ablation_hooks.engine.linear import fast_linears
 
 Batch = dict[str, Tensor]
 Loop = Callable[[Sequence[Batch], Condition], Tensor]
@@ -24,11 +25,11 @@ def sorted_batches(examples: Sequence[Example], size: int, model: Any) -> list[B
     return [
         {
             name: pad_sequence(
-                [example.inputs[name][0] for example in examples[start : start + size]],
+                [example.sequences[0].inputs[name] for example in examples[start : start + size]],
                 batch_first=True,
                 padding_value=model.config.pad_token_id if name == "input_ids" else 0,
             ).to(model.device)
-            for name in examples[0].inputs
+            for name in examples[0].sequences[0].inputs
         }
         for start in range(0, len(examples), size)
     ]
@@ -44,7 +45,12 @@ def loops(model: Any) -> dict[str, Loop]:
         with torch.autocast("cuda", torch.bfloat16):
             return plain(batches, condition).float()
 
-    found: dict[str, Loop] = {"Plain loop": plain} | ({ROUNDED_LOOP: rounded} if model.device.type == "cuda" else {})
+    def same_kernel(batches: Sequence[Batch], condition: Condition) -> Tensor:
+        with fast_linears(model, "fp32"):
+            return plain(batches, condition)
+
+    found: dict[str, Loop] = {"Plain loop": plain, "The loop, with the sweep's matrix kernel": same_kernel}
+    found |= {ROUNDED_LOOP: rounded} if model.device.type == "cuda" else {}
     has_peer = find_spec("nnsight") and hasattr(model.base_model, "encoder")
     return found | ({"nnsight": _with_nnsight(model)} if has_peer else {})
 

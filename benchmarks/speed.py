@@ -16,7 +16,6 @@ from typing import Any
 
 import pandas as pd
 import torch
-from ablation_hooks.engine.passes import checked_passes
 from matrix_rate import best_rate, ideal_seconds
 from plain_loops import ROUNDED_LOOP, loops, sorted_batches
 from rich.console import Console
@@ -25,13 +24,18 @@ from rich.table import Table
 from ablation_hooks import Run, sweep
 from ablation_hooks.cli import process
 from ablation_hooks.conditions import BASELINE
-from ablation_hooks.engine.examples import Intervention
+from ablation_hooks.engine.generic import Generic
+from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.plan import planned_conditions, shuffled
+from ablation_hooks.engine.runner import Runner
+from ablation_hooks.engine.screen import screening
 from ablation_hooks.engine.settings import DEFAULT_MODEL, Settings
-from ablation_hooks.hooks.registry import find_hook
+from ablation_hooks.engine.verification import verified_runner
+from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.sites import layout_of
+from ablation_hooks.plugins import find
 from ablation_hooks.runtime.devices import default_device, described, fast_precision, unit_size
-from ablation_hooks.tasks.classification import Classifier
+from ablation_hooks.tasks.classification import Classification
 
 PATHS: dict[str, dict[str, Any]] = {
     "--dtype fp32": {"dtype": "fp32"},
@@ -57,22 +61,20 @@ def speeds(model_name: str, settings: Settings, console: Console) -> Cells:
     padding, which on a whole test set would be next to none.
     """
     device = default_device()
-    subject = Classifier(model_name, None, settings, device)
-    model, layout, size = subject.model, layout_of(subject.model), unit_size(device)
-    conditions, zero = planned_conditions(settings, layout), Intervention(find_hook("zero"), layout, {}, settings.seed)
+    task = Classification(settings)
+    task.load(model_name, None, device)
+    model, layout, size = task.model, layout_of(task.model), unit_size(device)
+    conditions, zero = planned_conditions(settings, layout), Intervention(find(Hook, "zero"), layout, {}, settings.seed)
     units = []
-    for language, sample in subject.samples.items():
+    for language, sample in task.samples.items():
         # Each language has items of its own here, for a wider range of lengths and margins.
         items = shuffled(sample.clusters, "timing", language)[: settings.limit].tolist()
-        units += [subject.examples(language, items[start : start + size]) for start in range(0, len(items), size)]
+        units += [task.encoded(language, items[start : start + size]) for start in range(0, len(items), size)]
     examples = sorted((example for unit in units for example in unit), key=len)
     fast = fast_precision(device, model.config.hidden_size)
-    paths = {
-        name: checked_passes(
-            model, examples[0], conditions, zero, options.get("dtype", "auto").replace("auto", fast), "mode" in options
-        )
-        for name, options in PATHS.items()
-    }
+    exact, rounded = (verified_runner(task, examples, conditions, zero, each) for each in ("fp32", fast))
+    paths = {"The generic executor, fp32": Runner(Generic(task))}
+    paths |= dict(zip(PATHS, (exact, rounded, screening(rounded, examples[0], zero)), strict=True))
     rivals = loops(model)
 
     def looped(name: str, batch_size: int, condition: Any) -> tuple[float, Any]:
@@ -104,14 +106,16 @@ def speeds(model_name: str, settings: Settings, console: Console) -> Cells:
             else:
                 torch.testing.assert_close(logits[name], logits["Plain loop"], atol=1e-4, rtol=0)
         expected = logits["Plain loop"][[[id(each) for each in examples].index(id(example)) for example in unit]]
-        for name, passes in paths.items():
-            work = partial(passes.outputs, unit, [conditions] * len(unit), zero)
+        for name, runner in paths.items():
+            work = partial(runner.results, unit, [conditions] * len(unit), zero)
             ideal = ideal_seconds(work, device) if turn == 0 else 0.0  # Also warms the path up.
             spent, outputs = timed(work)
             seconds[name] += spent
             shares.setdefault(name, ideal / spent)
-            if name == "--dtype fp32":
-                torch.testing.assert_close(outputs.logits[place :: len(conditions)], expected, atol=1e-4, rtol=0)
+            if "fp32" in name:
+                torch.testing.assert_close(
+                    outputs.scores["logits"][place :: len(conditions)], expected, atol=1e-4, rtol=0
+                )
     one_pass = ideal_seconds(partial(rivals["Plain loop"], sorted_batches(examples, 1, model), conditions[1]), device)
     shares |= {name: one_pass * len(conditions) / seconds[name] for name in rivals if name != ROUNDED_LOOP}
     if ROUNDED_LOOP in rivals:

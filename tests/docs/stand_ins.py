@@ -40,6 +40,7 @@ def write_models(folder):
         DEFAULT_MODEL: classifier,
         "other": tiny.classifier(seed=1, **shape),
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english": tiny.classifier(num_labels=2, **shape),
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": classifier.bert,
         "google-bert/bert-base-multilingual-uncased": AutoModelForMaskedLM.from_config(classifier.config),
         "google-bert/bert-base-multilingual-cased": AutoModelForMaskedLM.from_config(classifier.config),
     }
@@ -74,6 +75,11 @@ def write_nli(folder):
 
 
 def write_studies(folder):
+    (folder / "ntrex").mkdir()
+    (folder / "ntrex/DOCUMENT_IDS.tsv").write_text("a\na\nb\nc\n")
+    for name, code in {"src.eng": "en", "ref.deu": "de", "ref.zho-CN": "es"}.items():
+        lines = [row["hypothesis"] for row in tiny.demo_rows(code)[:4]]
+        (folder / f"ntrex/newstest2019-{name}.txt").write_text("\r\n".join(lines), "utf-8")
     winograd_tools.write_rows(folder / "dataset.tsv", winograd_tools.made_up_rows({"en": 8, "fr": 6}))
     for name, count in {"train": 30, "test": 8}.items():
         translation_tools.write_pairs(folder, *translation_tools.toy_pairs(count, seed=count), name)
