@@ -21,9 +21,9 @@ from ablation_hooks.analysis.intervals import Totals, flip_interval
 from ablation_hooks.analysis.reading import USUAL
 from ablation_hooks.analysis.reliability import unit_ranks
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.analysis.scores import Block, Scores
-from ablation_hooks.analysis.settings import ALPHA, OVERALL, Settings
-from ablation_hooks.analysis.simulate import LANGUAGES, Simulation
+from ablation_hooks.analysis.scores import Block, ItemScores
+from ablation_hooks.analysis.settings import ALPHA, OVERALL, AnalysisSettings
+from benchmarks.simulated_runs import LANGUAGES, Simulation
 
 XNLI = Simulation(items=501, layers=12, heads=12, grids=("single",), universal=0.0065)
 """The size of mBERT, and about the noise ceiling that it has on 501 items of XNLI."""
@@ -39,8 +39,8 @@ def analysed(model: Simulation, sample: int = 0, measure: str = "logprob") -> An
         name: Block(pd.Index(items), items // 3, (logprob > np.log(0.7 / 1.7)).astype(np.float32), logprob=logprob)
         for name, logprob in model.log_probabilities(sample)
     }
-    scores = Scores("simulation", blocks, ["baseline", *model.conditions], [], -(-model.items // 3), True, {})
-    return Analysis(scores, {"branch": BRANCHES, "family": FAMILIES, "script": SCRIPTS}, Settings(measure), [])
+    scores = ItemScores("simulation", blocks, ["baseline", *model.conditions], [], -(-model.items // 3), True, {})
+    return Analysis(scores, {"branch": BRANCHES, "family": FAMILIES, "script": SCRIPTS}, AnalysisSettings(measure), [])
 
 
 def models(model: Simulation, samples: int, **changes: object) -> Iterator[Simulation]:

@@ -7,18 +7,18 @@ import pandas as pd
 
 from ablation_hooks.analysis.intervals import Totals, bounded_interval, log_interval, wilson_interval
 from ablation_hooks.analysis.measures import MacroF1, all_or_nothing, available_measures
-from ablation_hooks.analysis.scores import Block, Scores
+from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.settings import OVERALL
 
 
-def baseline_table(scores: Scores) -> pd.DataFrame:
+def baseline_table(scores: ItemScores) -> pd.DataFrame:
     blocks = {language: block.take(columns=np.empty(0, int)) for language, block in scores.languages.items()}
     pools = {language: [block] for language, block in blocks.items()} | {OVERALL: list(blocks.values())}
     measures, binary = available_measures(scores), all_or_nothing(scores)
     return pd.DataFrame([{"language": name} | _row(pool, scores, measures, binary) for name, pool in pools.items()])
 
 
-def _row(blocks: list[Block], scores: Scores, measures: list[str], binary: bool) -> dict[str, Any]:
+def _row(blocks: list[Block], scores: ItemScores, measures: list[str], binary: bool) -> dict[str, Any]:
     clusters = np.concatenate([block.clusters for block in blocks])
 
     def totals(values: list[Any]) -> Totals:

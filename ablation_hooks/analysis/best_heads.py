@@ -14,15 +14,15 @@ from ablation_hooks.analysis.effects import estimates, judged, well_fitted
 from ablation_hooks.analysis.intervals import Totals
 from ablation_hooks.analysis.measures import all_or_nothing, available_measures, changes
 from ablation_hooks.analysis.profiles import deal
-from ablation_hooks.analysis.scores import Block, Scores, positions
+from ablation_hooks.analysis.scores import Block, ItemScores, positions
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, OVERALL, SPLITS, Settings
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, OVERALL, SPLITS, AnalysisSettings
 
 _KEYS = ["language", "layer"]
 _ENDS = ["low", "high", "inner_low", "inner_high"]
 
 
-def best_head_table(scores: Scores, settings: Settings, at_chance: Collection[str]) -> pd.DataFrame:
+def best_head_table(scores: ItemScores, settings: AnalysisSettings, at_chance: Collection[str]) -> pd.DataFrame:
     if not len(kept := scores.columns("all-but-one")):
         raise Absent("The run has no all-but-one grid. Add it with --grid all-but-one.")
     columns = np.r_[kept, scores.columns("layer")]

@@ -1,4 +1,4 @@
-"""Sentences on what a reader of the results should doubt."""
+"""Caveats for the reader of the results."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ablation_hooks.analysis.blocks import ROUNDING
 from ablation_hooks.analysis.measures import all_or_nothing, constant_logprobs
-from ablation_hooks.analysis.scores import CUSTOM, Scores
+from ablation_hooks.analysis.scores import CUSTOM, ItemScores
 from ablation_hooks.analysis.screening import FEWEST_AUDITS
 from ablation_hooks.analysis.settings import FEWEST_CLUSTERS
 from ablation_hooks.conditions import GRIDS
@@ -15,7 +15,7 @@ from ablation_hooks.runs.audit import Audit
 _NO_CHANCE = "chance is unknown, so no language is flagged or left out for being near it."
 
 
-def caveats(scores: Scores) -> Iterator[str]:
+def caveats(scores: ItemScores) -> Iterator[str]:
     if scores.progress and scores.progress[0] < scores.progress[1]:
         yield f"The run is unfinished: {scores.progress[0]:,} of {scores.progress[1]:,} rows are done."
     logprobs = [block.logprob for block in scores.languages.values() if block.logprob is not None]
@@ -32,7 +32,7 @@ def caveats(scores: Scores) -> Iterator[str]:
         yield "No condition is named like L3H10, L3-only-H10 or L3, so there is no grid to compare languages on."
 
 
-def _of_labels(scores: Scores) -> Iterator[str]:
+def _of_labels(scores: ItemScores) -> Iterator[str]:
     gold, predicted, blank, unlike = set(), set(), 0, 0
     for block in scores.languages.values():
         if block.label is None or block.prediction is None:

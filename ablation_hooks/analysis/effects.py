@@ -16,10 +16,10 @@ from ablation_hooks.analysis.measures import (
     items_to_calibrate,
     most_choices,
 )
-from ablation_hooks.analysis.scores import CUSTOM, Block, Scores, positions
+from ablation_hooks.analysis.scores import CUSTOM, Block, ItemScores, positions
 from ablation_hooks.analysis.screening import screen_bias, widened
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, Settings
+from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, AnalysisSettings
 from ablation_hooks.conditions import GRIDS
 
 PARTS = {"information": "calibrated", "label_bias": "label_bias", "confidence": "confidence"}
@@ -29,7 +29,7 @@ ROW = ["language", "column"]
 _FIT_PRECISION = 1e-4
 
 
-def effect_table(scores: Scores, settings: Settings, at_chance: Collection[str]) -> pd.DataFrame:
+def effect_table(scores: ItemScores, settings: AnalysisSettings, at_chance: Collection[str]) -> pd.DataFrame:
     """With the columns of the table `causes` too."""
     measures, binary = available_measures(scores), all_or_nothing(scores)
     tables: dict[str, list[pd.DataFrame]] = {measure: [] for measure in measures}
@@ -46,7 +46,7 @@ def effect_table(scores: Scores, settings: Settings, at_chance: Collection[str])
     return pd.concat([table for measure in measures for table in tables[measure] if len(table)], ignore_index=True)
 
 
-def by_grid(scores: Scores) -> Iterator[tuple[str, dict[str, Block], pd.DataFrame]]:
+def by_grid(scores: ItemScores) -> Iterator[tuple[str, dict[str, Block], pd.DataFrame]]:
     """Each grid's name, its blocks, and the condition, layer and head of their columns."""
     if len(scores.conditions) == 1:
         raise Absent("Only the baseline was scored: no head was ablated.")

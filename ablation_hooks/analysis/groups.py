@@ -12,7 +12,7 @@ import yaml
 
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.files import read_tables
-from ablation_hooks.analysis.scores import Scores
+from ablation_hooks.analysis.scores import ItemScores
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.data.text import column_key, folded, open_text, suffix_of
 from ablation_hooks.errors import UserError, one_line
@@ -46,7 +46,7 @@ def read_groups(source: GroupSource | None) -> Groupings:
     return _from_table(path)
 
 
-def groupings_of(scores: Scores, own: Groupings, notes: list[str]) -> Groupings:
+def groupings_of(scores: ItemScores, own: Groupings, notes: list[str]) -> Groupings:
     """The user's groupings first, then the task's own, then branch, family and script."""
     built_in = scores.groups
     if not built_in and len(scores.languages) > 1:
@@ -93,7 +93,7 @@ def shared_groups(languages: Sequence[str], groups: Mapping[str, str]) -> dict[s
     }
 
 
-def _matched(groups: Mapping[str, str], scores: Scores) -> dict[str, str]:
+def _matched(groups: Mapping[str, str], scores: ItemScores) -> dict[str, str]:
     """By the run's spelling of each language, and one spelling of each group."""
     by_key = {folded(language): group for language, group in groups.items()}
     spellings = {folded(group): group for group in reversed(list(groups.values()))}

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 from scipy.sparse import csr_array
 
 _FLIPS_TO_TRUST = 10
@@ -150,7 +150,6 @@ def wilson_interval(totals: Totals) -> tuple[np.ndarray, np.ndarray]:
 
 def q_values(p: np.ndarray) -> np.ndarray:
     """Benjamini-Hochberg, among the p-values that are not NaN."""
-    order = np.argsort(p)[: np.isfinite(p).sum()]
-    q = np.full(len(p), np.nan)
-    q[order] = np.minimum.accumulate((p[order] * len(order) / np.arange(1, len(order) + 1))[::-1])[::-1]
+    q, known = np.full(len(p), np.nan), np.isfinite(p)
+    q[known] = stats.false_discovery_control(p[known].clip(0, 1))
     return q

@@ -134,8 +134,8 @@ def language_sizes(profiles: Profiles) -> np.ndarray:
     size, keep = np.ones(count), np.ones(means.shape[1], bool)
     for _ in range(3):
         loading = products[:, keep].sum(axis=1)
-        doubt = np.sqrt(((spread * others)[:, keep] ** 2).sum(axis=1))
-        if loading.mean() <= 2 * doubt.mean() or count < 3:
+        uncertainty = np.sqrt(((spread * others)[:, keep] ** 2).sum(axis=1))
+        if loading.mean() <= 2 * uncertainty.mean() or count < 3:
             return _own_sizes(means, spread) if count < 3 else size
         for _ in range(50):  # A loading is a language's size times the sum of the others' sizes.
             update = np.maximum(loading / (size.sum() - size), 0)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ablation_hooks.analysis.calibration import ITEMS_PER_LABEL
-from ablation_hooks.analysis.scores import Block, Scores
+from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.settings import MEASURES
 
 
-def available_measures(scores: Scores) -> list[str]:
+def available_measures(scores: ItemScores) -> list[str]:
     blocks = list(scores.languages.values())
     logprobs = [block.logprob for block in blocks if block.logprob is not None]
     varied = len(logprobs) == len(blocks) and any(np.nanmin(values) < np.nanmax(values) for values in logprobs)
@@ -20,7 +20,7 @@ def available_measures(scores: Scores) -> list[str]:
     return [measure for measure in MEASURES if usable[measure]]
 
 
-def why_not_calibrated(scores: Scores) -> str | None:
+def why_not_calibrated(scores: ItemScores) -> str | None:
     """What the scores lack for the measure `calibrated`, as a clause."""
     blocks = list(scores.languages.values())
     if any(block.tempered is None for block in blocks):
@@ -42,7 +42,7 @@ def items_to_calibrate(block: Block) -> int:
     return ITEMS_PER_LABEL * most_choices(block)
 
 
-def constant_logprobs(scores: Scores) -> list[str]:
+def constant_logprobs(scores: ItemScores) -> list[str]:
     """The languages whose column is a placeholder. Taken at its word, it would make every head dispensable."""
     return [
         language
@@ -51,7 +51,7 @@ def constant_logprobs(scores: Scores) -> list[str]:
     ]
 
 
-def all_or_nothing(scores: Scores) -> bool:
+def all_or_nothing(scores: ItemScores) -> bool:
     """Whether every score is 0 or 1."""
     return not any(((block.score > 0) & (block.score < 1)).any() for block in scores.languages.values())
 

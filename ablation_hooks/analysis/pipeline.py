@@ -10,8 +10,8 @@ from ablation_hooks.analysis.groups import GroupSource, groupings_of, read_group
 from ablation_hooks.analysis.measures import available_measures, why_not_calibrated
 from ablation_hooks.analysis.reading import Source, read_scores
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.analysis.scores import Scores
-from ablation_hooks.analysis.settings import FROM_LOGPROB, MARGINS, MEASURES, Settings
+from ablation_hooks.analysis.scores import ItemScores
+from ablation_hooks.analysis.settings import FROM_LOGPROB, MARGINS, MEASURES, AnalysisSettings
 from ablation_hooks.analysis.subsets import MOST_SUBSETS
 from ablation_hooks.errors import UserError, unknown
 
@@ -61,13 +61,13 @@ def analyze(
         raise UserError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
     if by is not None and not (isinstance(by, str) and by.strip()):
         raise UserError(f"Cannot split by {by!r}. Name one column, such as by='genre'.")
-    settings = Settings(measure or "logprob", _margins(margins or {}), include_chance, reference, seed, by)
+    settings = AnalysisSettings(measure or "logprob", _margins(margins or {}), include_chance, reference, seed, by)
     own_groups = read_groups(groups)
     sets = [_listed(entry) for entry in _listed(source)]
     if not sets or not all(sets):
         raise UserError("There is nothing to analyse. Name a run's folder, or a table.")
 
-    read: dict[str, tuple[Scores, list[str]]] = {}
+    read: dict[str, tuple[ItemScores, list[str]]] = {}
     replicates = []
     for sources in sets:
         for one in sources:

@@ -9,9 +9,9 @@ import pandas as pd
 
 from ablation_hooks.analysis.intervals import cluster_sums
 from ablation_hooks.analysis.measures import changes, items_to_calibrate
-from ablation_hooks.analysis.scores import Block, Scores
+from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, Settings
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, AnalysisSettings
 
 FEWEST_CONDITIONS = 4
 
@@ -89,7 +89,7 @@ def deal(present: np.ndarray, count: int, rng: np.random.Generator, repeats: int
 
 
 def language_profiles(
-    scores: Scores, grid: str, settings: Settings, at_chance: Collection[str], left_out: dict[str, str]
+    scores: ItemScores, grid: str, settings: AnalysisSettings, at_chance: Collection[str], left_out: dict[str, str]
 ) -> Profiles:
     """The profiles of the languages that can be compared. `left_out` gains the others, with reasons."""
     if len(scores.languages) < 2:
@@ -126,7 +126,7 @@ def aligned(
     blocks: Mapping[str, Block],
     conditions: list[str],
     parallel: bool,
-    settings: Settings,
+    settings: AnalysisSettings,
     fewest: int = FEWEST_CONDITIONS,
 ) -> Profiles:
     """Profiles over the conditions that all blocks have and, if they are parallel, on the items that all have."""

@@ -1,4 +1,4 @@
-"""From a run, a folder, a DataFrame or a table's path to `Scores`."""
+"""From a run, a folder, a DataFrame or a table's path to `ItemScores`."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
@@ -15,7 +15,7 @@ from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.blocks import Names, natural_order, read_block
 from ablation_hooks.analysis.files import read_tables
 from ablation_hooks.analysis.same_items import by_shared_items, why_unrelated
-from ablation_hooks.analysis.scores import Block, Scores
+from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.settings import OVERALL
 from ablation_hooks.conditions import condition_order
 from ablation_hooks.data.gold import plain
@@ -33,7 +33,7 @@ USUAL = (*KEYS, "label", "prediction", "logprob")
 KNOWN = (*USUAL, "cluster", "score", "exact", "estimate", "inclusion_probability", "parallel", SHARED_ITEM, *GROUPINGS)
 
 
-def read_scores(source: Source, notes: list[str], *, needs_logprob: bool, by: str | None = None) -> Scores:
+def read_scores(source: Source, notes: list[str], *, needs_logprob: bool, by: str | None = None) -> ItemScores:
     """`notes` gains a sentence for each thing that had to be assumed. `by` is a column to split the items by."""
     reader = _Reader(notes, needs_logprob, by and column_key(by))
     if isinstance(source, pd.DataFrame):
@@ -66,7 +66,7 @@ class _Reader:
         self.shared_items: dict[str, pd.Series] = {}
         self.clustered = True
 
-    def read(self, name: str, tables: Iterable[pd.DataFrame]) -> Scores:
+    def read(self, name: str, tables: Iterable[pd.DataFrame]) -> ItemScores:
         # The audit pulls the languages through, so that the rows are read once.
         screen = audit.audit(rows for table in tables for rows in self._add(self._checked(table)))
         conditions = sorted({name for _, names in self.blocks.values() for name in names}, key=condition_order)
@@ -82,7 +82,7 @@ class _Reader:
         blocks = {language: replace(block, clusters=clusters[language]) for language, block in blocks.items()}
         count = 1 + max(int(numbers.max()) for numbers in clusters.values())
         labels, subsets = self.labels.spelled, self.subsets.spelled
-        return Scores(name, blocks, conditions, labels, count, parallel, self.groups, screen, subsets=subsets)
+        return ItemScores(name, blocks, conditions, labels, count, parallel, self.groups, screen, subsets=subsets)
 
     def _checked(self, table: pd.DataFrame) -> pd.DataFrame:
         if any(column_key(name) in KEYS and name not in table for name in table.index.names):

@@ -81,9 +81,13 @@ class Reliability:
         A ceiling that only just passes has often been lucky, and dividing by it would set the noisy languages apart
         from the rest. So such a language must also pass by the ceiling that its agreement with the others implies.
         """
-        own, doubt = diagonal(self.matrix), diagonal(self.by_split).std(axis=0)
-        lowest = np.maximum(LOWEST_CEILING, 1.5 * doubt)
-        return self.has_signal & (own > lowest) & (np.maximum(own - 2 * doubt, _implied_ceilings(self.matrix)) > lowest)
+        own, uncertainty = diagonal(self.matrix), diagonal(self.by_split).std(axis=0)
+        lowest = np.maximum(LOWEST_CEILING, 1.5 * uncertainty)
+        return (
+            self.has_signal
+            & (own > lowest)
+            & (np.maximum(own - 2 * uncertainty, _implied_ceilings(self.matrix)) > lowest)
+        )
 
     @cached_property
     def has_signal(self) -> bool:

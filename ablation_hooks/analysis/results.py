@@ -28,9 +28,9 @@ from ablation_hooks.analysis.groups import Groupings
 from ablation_hooks.analysis.measures import available_measures, why_not_calibrated
 from ablation_hooks.analysis.profiles import Profiles, language_profiles
 from ablation_hooks.analysis.reliability import Reliability, split_half
-from ablation_hooks.analysis.scores import Scores
+from ablation_hooks.analysis.scores import ItemScores
 from ablation_hooks.analysis.sections import Absent, Sections
-from ablation_hooks.analysis.settings import OVERALL, Settings
+from ablation_hooks.analysis.settings import OVERALL, AnalysisSettings
 from ablation_hooks.analysis.undecided import undecided_table
 from ablation_hooks.conditions import GRIDS
 
@@ -59,7 +59,7 @@ class Analysis(Sections):
         "left_out",
     )
 
-    def __init__(self, scores: Scores, groupings: Groupings, settings: Settings, notes: list[str]) -> None:
+    def __init__(self, scores: ItemScores, groupings: Groupings, settings: AnalysisSettings, notes: list[str]) -> None:
         super().__init__()
         self.TABLES = tuple(name for name in self.TABLES if settings.by or name != "by_column")
         self._scores = scores

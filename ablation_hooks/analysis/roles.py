@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.analysis.settings import OVERALL, Settings
+from ablation_hooks.analysis.settings import OVERALL, AnalysisSettings
 
 ROLES = {
     "needed": "needed: carries information",
@@ -20,7 +20,9 @@ ROLES = {
 _FOUND = ("universal", "group-specific", "language-specific")
 
 
-def role_table(effects: pd.DataFrame, by_label: pd.DataFrame, kinds: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+def role_table(
+    effects: pd.DataFrame, by_label: pd.DataFrame, kinds: pd.DataFrame, settings: AnalysisSettings
+) -> pd.DataFrame:
     pooled = effects[effects["language"] == OVERALL]
     table = pooled.drop_duplicates("condition").set_index("condition")[["grid", "layer", "head", "languages"]]
 

@@ -33,7 +33,7 @@ class Block:
     confidence: np.ndarray | None = None
     """The part of `logprob`'s change that is due to the temperature."""
     subset: np.ndarray | None = None
-    """Each item's value in the column that effects are split by, as a place in `Scores.subsets`."""
+    """Each item's value in the column that effects are split by, as a place in `ItemScores.subsets`."""
     estimated: np.ndarray | None = None
     audited: np.ndarray | None = None
     estimate: np.ndarray | None = None
@@ -52,7 +52,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Scores:
+class ItemScores:
     """Every language's block. Clusters are numbered alike in all, so that a premise is resampled in all at once."""
 
     name: str

@@ -19,7 +19,7 @@ FEWEST_CLUSTERS = 6
 
 
 @dataclass(frozen=True)
-class Settings:
+class AnalysisSettings:
     """`analyze`'s options, with the defaults filled in."""
 
     measure: str = "logprob"

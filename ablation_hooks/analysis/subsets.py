@@ -9,16 +9,16 @@ from ablation_hooks.analysis.blocks import natural_order
 from ablation_hooks.analysis.effects import ROW, by_grid, estimates, judged
 from ablation_hooks.analysis.intervals import Totals, q_values, t_interval
 from ablation_hooks.analysis.measures import all_or_nothing, available_measures, changes
-from ablation_hooks.analysis.scores import Block, Scores
+from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, Settings
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, AnalysisSettings
 
 MOST_SUBSETS = 200
 _OPPOSED = 3
 """A change in recall is large from this many margins of accuracy, if it also exceeds the change in accuracy."""
 
 
-def label_table(scores: Scores, settings: Settings, at_chance: Collection[str]) -> pd.DataFrame:
+def label_table(scores: ItemScores, settings: AnalysisSettings, at_chance: Collection[str]) -> pd.DataFrame:
     labels = [block.label for block in scores.languages.values() if block.label is not None]
     if len(labels) < len(scores.languages):
         raise Absent("Recall needs each item's `label` and `prediction`.")
@@ -42,7 +42,9 @@ def label_table(scores: Scores, settings: Settings, at_chance: Collection[str]) 
     return pd.concat(tables).rename(columns={"value": "label"})
 
 
-def column_table(scores: Scores, settings: Settings, at_chance: Collection[str], effects: pd.DataFrame) -> pd.DataFrame:
+def column_table(
+    scores: ItemScores, settings: AnalysisSettings, at_chance: Collection[str], effects: pd.DataFrame
+) -> pd.DataFrame:
     """`calibrated` keeps the fit to all of a language's items, and has the rows that it has in `effects`."""
     if settings.by is None:
         raise Absent("No column was named. Split the effects by one with --by, or `by=`.")
@@ -74,7 +76,7 @@ def _split(
     blocks: Mapping[str, Block],
     field: str,
     names: Sequence[str],
-    scores: Scores,
+    scores: ItemScores,
     measure: str,
     at_chance: Collection[str],
 ) -> pd.DataFrame:
@@ -92,7 +94,7 @@ def _split(
     return pd.concat(tables, ignore_index=True)
 
 
-def _against_the_rest(blocks: Sequence[Block], scores: Scores, measure: str) -> pd.DataFrame:
+def _against_the_rest(blocks: Sequence[Block], scores: ItemScores, measure: str) -> pd.DataFrame:
     """That an effect matters for one value and not for another does not show that the two differ."""
     frames = [pd.DataFrame({"column": np.empty(0, int), "value": np.empty(0, object), "elsewhere": [], "p": []})]
     if blocks and measure != "macro_f1":  # F1 is no mean over items.

@@ -15,13 +15,13 @@ from ablation_hooks.analysis.intervals import Totals, q_values, t_interval
 from ablation_hooks.analysis.measures import all_or_nothing
 from ablation_hooks.analysis.profiles import Profiles, aligned
 from ablation_hooks.analysis.reliability import split_half
-from ablation_hooks.analysis.scores import Block, Scores
+from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.screening import profile_slack
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, OVERALL, Settings
+from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, OVERALL, AnalysisSettings
 
 
-def gap_table(scores: Scores, settings: Settings) -> pd.DataFrame:
+def gap_table(scores: ItemScores, settings: AnalysisSettings) -> pd.DataFrame:
     reference = _reference(list(scores.languages), settings.reference)
     first = scores.languages[reference]
 
@@ -53,7 +53,7 @@ def gap_table(scores: Scores, settings: Settings) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["language", "accuracy", "gap", "low", "high"])
 
 
-def difference_table(first: Scores, second: Scores) -> pd.DataFrame:
+def difference_table(first: ItemScores, second: ItemScores) -> pd.DataFrame:
     """The second run's baseline is treated as a condition of the first."""
     if _differing(first, second, ["task", "split", "metric"]) == ["metric"]:
         raise Absent("The runs differ in --metric, so their accuracies are not the same quantity.")
@@ -69,7 +69,7 @@ def difference_table(first: Scores, second: Scores) -> pd.DataFrame:
 
 
 def profile_agreement(
-    first: Scores, second: Scores, grid: str, settings: Settings, at_chance: Collection[str]
+    first: ItemScores, second: ItemScores, grid: str, settings: AnalysisSettings, at_chance: Collection[str]
 ) -> pd.DataFrame:
     """Two runs' profiles in one language are compared as two languages' are: they too share their items' noise."""
     names = [name for name in first.names(first.columns(grid)) if name in second.conditions]
@@ -117,7 +117,7 @@ def _reference(languages: list[str], reference: str) -> str:
     raise Absent(f"The reference language, {reference}, is not among those compared ({', '.join(languages)}).")
 
 
-def _paired(first: Scores, second: Scores) -> dict[str, tuple[Block, Block]]:
+def _paired(first: ItemScores, second: ItemScores) -> dict[str, tuple[Block, Block]]:
     """Each language's items that both runs hold, in one order and with the first run's clusters."""
     if differing := _differing(first, second, ["task", "split"]):
         raise Absent(f"The runs differ in --{differing[0]}, so they do not share their items.")
@@ -138,7 +138,7 @@ def _paired(first: Scores, second: Scores) -> dict[str, tuple[Block, Block]]:
     return pairs
 
 
-def _differing(first: Scores, second: Scores, options: list[str]) -> list[str]:
+def _differing(first: ItemScores, second: ItemScores, options: list[str]) -> list[str]:
     """A list of the harness's tasks or their splits may be in any order."""
     settings = [(scores.manifest or {}).get("settings", {}) for scores in (first, second)]
     return [

@@ -5,14 +5,14 @@ import pandas as pd
 from scipy.special import ndtr
 
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, Settings
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, AnalysisSettings
 
 _SHARE_TO_SETTLE = 0.8
 _Z_EQUIVALENCE = 1.645
 _Z_DISCOVERY = 2.8  # Benjamini-Hochberg's threshold when about a tenth of the effects are found.
 
 
-def undecided_table(effects: pd.DataFrame, baselines: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+def undecided_table(effects: pd.DataFrame, baselines: pd.DataFrame, settings: AnalysisSettings) -> pd.DataFrame:
     judged = effects[effects["verdict"] != ""]
     if judged.empty:
         raise Absent("Only the baseline was scored: no head was ablated.")
@@ -47,7 +47,7 @@ def _items_needed(effects: pd.DataFrame, items: int, margin: float, flips: bool)
     variance = (variance + variance[undecided].mean()) / 2 + 1e-24
     spread = max(float(np.mean(estimate[undecided] ** 2 - variance[undecided])), (margin / 2) ** 2)
     kept = spread / (spread + variance[undecided])
-    likely, doubt = kept * estimate[undecided], kept * variance[undecided]
+    likely, posterior_variance = kept * estimate[undecided], kept * variance[undecided]
 
     n = effects["n"].to_numpy()[undecided]
 
@@ -55,7 +55,7 @@ def _items_needed(effects: pd.DataFrame, items: int, margin: float, flips: bool)
         error = np.sqrt(variance[undecided] / growth)
         small = np.maximum(margin - np.hypot(_Z_EQUIVALENCE * error, flips * _Z_EQUIVALENCE**2 / (n * growth)), 0)
         large = np.maximum(np.maximum(_Z_DISCOVERY * error, flips * margin / 2), small)
-        scale = np.sqrt(doubt + error**2)
+        scale = np.sqrt(posterior_variance + error**2)
         inside = [ndtr((bound - likely) / scale) - ndtr((-bound - likely) / scale) for bound in (small, large)]
         return float((inside[0] + 1 - inside[1]).mean())
 

@@ -32,7 +32,7 @@ class Sentences:
     columns: Sequence[str]
     """Those of a file without a header. The last is the label."""
     is_label: Callable[[str], bool]
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     """Gains a sentence where the file could be read another way."""
 
 
@@ -56,7 +56,7 @@ def read_text_table(path: Path, header: Collection[str], sentences: Sentences | 
         top = list(islice(file, _LINES_BEFORE_HEADER))
         form = (sentences and _without_header(top, header, sentences)) or _with_header(path, top, header, sentences)
         if sentences and form.separator == "\t":
-            quoted = are_quoted(path, form.skipped, len(form.names), sentences.is_label, sentences.doubts)
+            quoted = are_quoted(path, form.skipped, len(form.names), sentences.is_label, sentences.warnings)
             form = replace(form, quoted=quoted)
         file.seek(0)
         return _frame(_rows(path, file, form, sentences), form.names)

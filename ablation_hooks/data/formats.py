@@ -39,7 +39,7 @@ class Table:
     name: str
     lines: np.ndarray | None = None
     is_delimited: bool = False
-    doubts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
     languages: pd.Series | None = None
     """Where the task's language column is missing, another that seems to hold them."""
 
@@ -106,7 +106,7 @@ def _spellings(task: TaskConfig) -> dict[str, str]:
     return spellings | {column_key(alias): name for alias, name in task.column_aliases.items() if alias not in own}
 
 
-def _chosen(task: TaskConfig, names: Sequence[str], where: str, doubts: list[str]) -> dict[str, str]:
+def _chosen(task: TaskConfig, names: Sequence[str], where: str, warnings: list[str]) -> dict[str, str]:
     """The file's column for each of the task's that it has."""
     chosen: dict[str, str] = {}
     needed = [*task.texts, task.label]
@@ -115,7 +115,7 @@ def _chosen(task: TaskConfig, names: Sequence[str], where: str, doubts: list[str
         if len(found) > 1:
             raise UserError(f"{where} has two columns named {found[0].strip()!r}. Keep one.")
         if found and chosen.setdefault(own, found[0]) != found[0] and own in needed:
-            doubts.append(f"{where} has both {chosen[own]!r} and {found[0]!r}. The first is read.")
+            warnings.append(f"{where} has both {chosen[own]!r} and {found[0]!r}. The first is read.")
     if missing := [name for name in needed if name not in chosen]:
         raise UserError(
             f"{where} has no column {missing[0]!r}. The task {task.task} needs {', '.join(needed)}; it has "
@@ -132,8 +132,8 @@ def _chosen(task: TaskConfig, names: Sequence[str], where: str, doubts: list[str
 
 
 def _from_dataset(task: TaskConfig, rows: datasets.Dataset, name: str) -> Table:
-    doubts: list[str] = []
-    chosen = _chosen(task, rows.column_names, name, doubts)
+    warnings: list[str] = []
+    chosen = _chosen(task, rows.column_names, name, warnings)
     own_names = {theirs: own for own, theirs in reversed(chosen.items())}
     own_rows = rows.select_columns(list(dict.fromkeys(chosen.values())))
     if renamed := {theirs: own for theirs, own in own_names.items() if theirs != own}:
@@ -147,7 +147,7 @@ def _from_dataset(task: TaskConfig, rows: datasets.Dataset, name: str) -> Table:
         values = (cell.as_py() for cell in rows.data.column(column))
         return map(names.get, values) if names else values
 
-    return Table(own_rows, name, doubts=doubts, languages=_language_column(task, chosen, rows.column_names, cells))
+    return Table(own_rows, name, warnings=warnings, languages=_language_column(task, chosen, rows.column_names, cells))
 
 
 def _in_memory(columns: dict[str, Any], path: Path) -> datasets.Dataset:
@@ -159,7 +159,7 @@ def _in_memory(columns: dict[str, Any], path: Path) -> datasets.Dataset:
 def _delimited(task: TaskConfig, path: Path) -> Table:
     sentences = Sentences([*task.texts, task.label], cache(partial(is_label, task)))
     frame = read_text_table(path, _spellings(task), sentences)
-    chosen = _chosen(task, list(frame.columns), str(path), sentences.doubts)
+    chosen = _chosen(task, list(frame.columns), str(path), sentences.warnings)
     if (short := frame[list(set(chosen.values()))].isna().any(axis=1)).any():
         raise UserError(
             f"{path} has only {frame.loc[short.idxmax()].count()} of its {frame.shape[1]} cells on line "
@@ -167,13 +167,13 @@ def _delimited(task: TaskConfig, path: Path) -> Table:
         )
     rows = _in_memory({own: frame[theirs] for own, theirs in chosen.items()}, path)
     languages = _language_column(task, chosen, frame.columns.drop_duplicates(keep=False), frame.get)
-    return Table(rows, str(path), frame.index.to_numpy(), True, sentences.doubts, languages)
+    return Table(rows, str(path), frame.index.to_numpy(), True, sentences.warnings, languages)
 
 
 def _json(task: TaskConfig, path: Path) -> Table:
     numbered = list(read_records(path))
     lines, records = [line for line, _ in numbered], [record for _, record in numbered]
-    doubts: list[str] = []
+    warnings: list[str] = []
     table = Table(None, str(path), np.array(lines) if all(lines) else None)
     columns: dict[str, list[str | None]] = {}
     by_keys: dict[tuple[str, ...], dict[str, str]] = {}
@@ -181,7 +181,7 @@ def _json(task: TaskConfig, path: Path) -> Table:
         if not isinstance(record, dict):
             raise UserError(f'{table.place(row)} is no JSON object. Write {{"{task.texts[0]}": ...}} for each example.')
         if (keys := tuple(record)) not in by_keys:
-            by_keys[keys] = _chosen(task, keys, table.place(row), doubts)
+            by_keys[keys] = _chosen(task, keys, table.place(row), warnings)
         for own, theirs in by_keys[keys].items():
             if own not in columns:
                 columns[own] = [None] * len(records)
@@ -193,6 +193,6 @@ def _json(task: TaskConfig, path: Path) -> Table:
     names = dict.fromkeys(name for keys in by_keys for name in keys)
     languages = _language_column(task, chosen, names, lambda name: (record.get(name) for record in records))
     try:
-        return Table(_in_memory(columns, path), table.name, table.lines, doubts=doubts, languages=languages)
+        return Table(_in_memory(columns, path), table.name, table.lines, warnings=warnings, languages=languages)
     except UnicodeEncodeError as error:
         raise UserError(f"{path} has half of a surrogate pair in {error.object[:40]!r}. Mend that text.") from error

@@ -40,7 +40,7 @@ class Pairing:
     """By which a later command tells whether its languages are parallel to these."""
     shared_items: Mapping[str, np.ndarray]
     """The keys, if the languages are translations but some lack a few items, so that their numbers have shifted."""
-    doubt: str | None = None
+    warning: str | None = None
 
     def columns(self, language: str, kept: pd.DataFrame | None) -> pd.DataFrame | None:
         """Those that a run stores for each item."""
@@ -57,15 +57,15 @@ def pairing(claims: Mapping[str, Items | None], alignments: Mapping[str, str]) -
     (name, first), *others = claims.items()
     if not first or len(items) < len(claims):
         unclaimed = ", ".join(code for code in claims if code not in items)
-        doubt = f"Nothing says that the items of {unclaimed} are translations, so no language counts as parallel."
-        return Pairing(False, alignments, {}, doubt if items else None)
+        warning = f"Nothing says that the items of {unclaimed} are translations, so no language counts as parallel."
+        return Pairing(False, alignments, {}, warning if items else None)
     faults = {code: fault for code, _ in others if (fault := mismatch(first, items[code]))}
     if faults:
-        doubt = (
+        warning = (
             f"The items of {', '.join(faults)} do not line up with those of {name}, so they are not treated as "
             f"parallel: {next(iter(faults.values()))}."
         )
-        return Pairing(False, alignments, {}, doubt)
+        return Pairing(False, alignments, {}, warning)
     if all(np.array_equal(own.keys, first.keys) for own in items.values()):
         return Pairing(True, dict.fromkeys(claims, alignments[name]), {})
     apart = {code: digest(alignments[code], own.keys.tolist()) for code, own in items.items()}

@@ -14,8 +14,8 @@ WRAPPED = re.compile(r'"(?:[^"]|"")*+"')
 _NEARLY_ALL = 0.9
 
 
-def are_quoted(path: Path, skipped: int, width: int, is_label: Callable[[str], bool], doubts: list[str]) -> bool:
-    """`skipped` lines come before the rows, which have `width` cells. A close call adds a sentence to `doubts`."""
+def are_quoted(path: Path, skipped: int, width: int, is_label: Callable[[str], bool], warnings: list[str]) -> bool:
+    """`skipped` lines come before the rows, which have `width` cells. A close call adds a sentence to `warnings`."""
     # The lines of cells that only a writer of quotes would make, that it might make, and that it would not.
     escaped: list[int] = []
     wrapped: list[int] = []
@@ -47,7 +47,7 @@ def are_quoted(path: Path, skipped: int, width: int, is_label: Callable[[str], b
     if len(escaped) + len(by_rule) >= max(len(bare), 1):
         return True
     if unclear := escaped or (wrapped if len(bare) < len(wrapped) / 2 else []):
-        doubts.append(
+        warnings.append(
             f"{path} has a cell in quotes on line {unclear[0]}, but is no quoted table as a whole, so its quotes count "
             "as text. If they are not, save it as CSV."
         )

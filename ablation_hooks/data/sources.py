@@ -40,9 +40,9 @@ class Source:
         sole = asked if len(asked) == 1 else list(task.languages) if len(task.languages) == 1 else [UNDETERMINED]
         self._unnamed = task.canonical_language(sole[0])
         self._read: dict[Path | str, Rows] = {}
-        self.notes, self.doubts = self._layout.notes, list[str]()
+        self.notes, self.warnings = self._layout.notes, list[str]()
         if is_table(path) and (named := split_of(task, path)) not in (None, split):
-            self.doubts.append(f"{path} is read as the {split} split, though its name says {named}.")
+            self.warnings.append(f"{path} is read as the {split} split, though its name says {named}.")
 
     @cached_property
     def languages(self) -> list[str]:
@@ -69,7 +69,7 @@ class Source:
                 )
             said = next(iter(part.about.get("language", ())), "")
             if self._is_named(holder) and said and not same_language(said, language):
-                self.doubts.append(f"{holder} is read as {language}, by its name, though its rows say {said!r}.")
+                self.warnings.append(f"{holder} is read as {language}, by its name, though its rows say {said!r}.")
         own = {
             Path(holder): part.where(part.about["language"] == language)
             if "language" in part.about and not self._is_named(holder)
@@ -90,7 +90,7 @@ class Source:
     @cached_property
     def alignment(self) -> Alignment | None:
         """Of all the data's languages, so that an item's number does not depend on which a run asks for."""
-        return align(self.task, {language: self.rows(language) for language in self.languages}, self.doubts)
+        return align(self.task, {language: self.rows(language) for language in self.languages}, self.warnings)
 
     @cached_property
     def _holders(self) -> dict[str, list[Path | str]]:
@@ -172,14 +172,14 @@ class Source:
                 table, by_split = read_table(self.task, holder), not split_of(self.task, holder)
             else:
                 table, by_split = read_from_hub(self.task, self._repository, self.split, holder), False
-            self.doubts += table.doubts
+            self.warnings += table.warnings
             rows = checked(self.task, table, by_split)
             if table.languages is not None and self._heeds(holder, table.languages):
                 rows.about["language"] = (
                     table.languages.astype("category").map(self.task.canonical_language).astype(object)
                 )
             if not by_split and (others := splits_in(self.task, table) - {self.split}):
-                self.doubts.append(
+                self.warnings.append(
                     f"All of {table.name} is read as the {self.split} split, though its column `split` also says "
                     f"{', '.join(sorted(others))}. If the column is right, take the split out of the file's name."
                 )

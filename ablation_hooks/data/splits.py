@@ -39,7 +39,7 @@ class Split:
     """The rows that were left out, for want of a gold label."""
     numbered: bool
     """Whether the data gave its labels as bare numbers."""
-    doubts: Sequence[str]
+    warnings: Sequence[str]
     notes: Sequence[str]
     """Which files were read, where that is not plain."""
     kept: pd.DataFrame | None = None
@@ -59,25 +59,37 @@ def read_split(task: TaskConfig, split: str, language: str, source: Source) -> S
     if left_out.all():
         raise UserError(f"{source.data} has no gold label in the {split} split of {language}. Choose another --split.")
     rows, clusters, claim, alignment = _lined_up(source, language, every)
-    doubts = _block_doubts(task, rows, clusters, language) if claim and claim.rows and not has_clusters(rows) else []
+    warnings = (
+        _block_warnings(task, rows, clusters, language) if claim and claim.rows and not has_clusters(rows) else []
+    )
     if claim and alignment and not source.on_hub and (claim.rows is None or is_patterned(claim.labels)):
         alignment = _against_first(source, language, claim, alignment)
     if left_out.any():
-        doubts.append(
+        warnings.append(
             f"{left_out.sum():,} of {len(left_out):,} rows in {language} have no gold label, and are left out. "
             f"{every.place(left_out)} is the first."
         )
     if (empty := rows.about["empty"]).any():
-        doubts.append(f"{empty.sum():,} rows in {language} have an empty text. {rows.place(empty)} is the first.")
+        warnings.append(f"{empty.sum():,} rows in {language} have an empty text. {rows.place(empty)} is the first.")
     labels = rows.about["label"].to_numpy()
     fingerprint = digest(labels.tolist())
     for batch in rows.texts.iter(batch_size=1000):
         fingerprint = digest(fingerprint, [text.encode() for name in task.texts for text in batch[name]])
     numbered = bool(rows.about["numbered"].any())
-    doubts = [*source.doubts, *doubts]
+    warnings = [*source.warnings, *warnings]
     unlabelled, columns = int(left_out.sum()), _kept(task, rows)
     return Split(
-        rows.texts, labels, clusters, fingerprint, alignment, unlabelled, numbered, doubts, source.notes, columns, claim
+        rows.texts,
+        labels,
+        clusters,
+        fingerprint,
+        alignment,
+        unlabelled,
+        numbered,
+        warnings,
+        source.notes,
+        columns,
+        claim,
     )
 
 
@@ -127,18 +139,18 @@ def are_parallel(splits: Mapping[str, Split]) -> bool:
 
 def data_warnings(splits: Mapping[str, Split]) -> list[str]:
     """What the user should know of these languages' rows, and of how they line up."""
-    doubts = list(dict.fromkeys(doubt for split in splits.values() for doubt in split.doubts))
+    warnings = list(dict.fromkeys(warning for split in splits.values() for warning in split.warnings))
     (name, first), *others = splits.items()
-    if doubt := pairing_of(splits).doubt:
-        doubts.append(doubt)
+    if warning := pairing_of(splits).warning:
+        warnings.append(warning)
     alike = [code for code, split in others if not first.claim and not split.claim and _look_alike(first, split)]
     # Where ids could not join the rows, that has been said with its cause.
-    if alike and not any("as translations" in doubt for doubt in doubts):
-        doubts.append(
+    if alike and not any("as translations" in warning for warning in warnings):
+        warnings.append(
             f"The labels of {name}, {', '.join(alike)} are alike row by row, but nothing says that the rows are "
             "translations. If they are, give them an id column that they share."
         )
-    return doubts
+    return warnings
 
 
 def data_notes(splits: Iterable[Split]) -> list[str]:
@@ -164,7 +176,7 @@ def _kept(task: TaskConfig, rows: Rows) -> pd.DataFrame | None:
     return pd.DataFrame(kept({name: rows.about[KEPT + name].tolist() for name in task.keep}, texts))
 
 
-def _block_doubts(task: TaskConfig, rows: Rows, clusters: np.ndarray, language: str) -> list[str]:
+def _block_warnings(task: TaskConfig, rows: Rows, clusters: np.ndarray, language: str) -> list[str]:
     if task.cluster_size == 1:
         return []
     strays = pd.Series(clusters).groupby(first_texts(task, rows)).transform("first") != clusters

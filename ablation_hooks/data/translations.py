@@ -45,11 +45,11 @@ def first_texts(task: TaskConfig, rows: Rows) -> np.ndarray:
     return pd.factorize(rows.texts.with_format("arrow")[:][task.texts[0]].to_pandas())[0]
 
 
-def align(task: TaskConfig, every: Mapping[str, Rows], doubts: list[str]) -> Alignment | None:
+def align(task: TaskConfig, every: Mapping[str, Rows], warnings: list[str]) -> Alignment | None:
     """None if the ids do not join the languages."""
     every = {language: kept for language, rows in every.items() if len((kept := labelled(rows)).about)}
     if lacking := [language for language, rows in every.items() if "id" not in rows.about]:
-        doubts.append(f"The data has no id column in {', '.join(lacking)}, so no items count as translations.")
+        warnings.append(f"The data has no id column in {', '.join(lacking)}, so no items count as translations.")
         return None
     ids = pd.concat({language: rows.about[["id", "label"]] for language, rows in every.items()})
     items = pd.Series(pd.factorize(ids["id"])[0], ids.index)
@@ -60,14 +60,14 @@ def align(task: TaskConfig, every: Mapping[str, Rows], doubts: list[str]) -> Ali
         blank, again = rows.about["id"] == "", rows.about["id"].duplicated()
         if (wrong := blank if blank.any() else again).any():
             fault = "has no id" if blank.any() else f"repeats the id {rows.about['id'][again].iloc[0]!r} in {language}"
-            doubts.append(
+            warnings.append(
                 f"{rows.place(wrong)} {fault}, so no items count as translations. Give each example an id of its own, "
                 "shared only with its translations."
             )
             return None
     agrees = (ids["label"] == ids.groupby("id")["label"].transform("first"))[ids["id"].duplicated()]
     if agrees.mean() < LEAST_AGREEMENT:
-        doubts.append(
+        warnings.append(
             f"Rows that share an id differ in their label {1 - agrees.mean():.0%} of the time, so they do not count "
             "as translations."
         )

@@ -119,9 +119,9 @@ class AblatedClassifier(LM):
         shuffled = random.Random(0).sample(documents, len(documents))
         examples = ((tuple(each[name] for name in TASK.texts), each[TASK.label]) for each in shuffled)
         with _in_the_words_of_model_args():
-            doubt = order_warning(self._loaded, TASK, self._given_order, examples, self._max_length)
-        if doubt:
-            warnings.warn(_reworded(doubt), stacklevel=3)
+            warning = order_warning(self._loaded, TASK, self._given_order, examples, self._max_length)
+        if warning:
+            warnings.warn(_reworded(warning), stacklevel=3)
 
     @torch.no_grad()
     def _logits(self, documents: list[dict[str, Any]]) -> Tensor:

@@ -47,7 +47,7 @@ class _Evidence:
     """A bound on the orders that the best was picked from, for Bonferroni's correction."""
 
     @property
-    def is_beyond_doubt(self) -> bool:
+    def is_conclusive(self) -> bool:
         return self.is_better(_CERTAIN) and self.kappa >= _LEAST_KAPPA
 
     def is_better(self, level: float) -> bool:
@@ -85,7 +85,7 @@ def order_warning(
         )
         or_data = " Or the data numbers its labels in another order than the task: then write them as names." * numbered
         # Where the user and the checkpoint agree, the data may be made to fool the model.
-        if found.is_beyond_doubt and not (given and order == named):
+        if found.is_conclusive and not (given and order == named):
             raise UserError(f"The label order is wrong: {scores} Give that order.{or_data}")
         warning = f"The label order may be wrong: {scores}{or_data}"
     else:
@@ -125,7 +125,7 @@ def _gathered(predictions: Iterator[tuple[int, int]], used: list[int]) -> _Evide
         found = _evidence(confusion, used)
         if found.best == used and found.p_chance < _CLEAR:
             break
-        if found.is_beyond_doubt or (look > _LOOKS[0] and max(found.p_gain, found.p_chance) > _NO_SIGN):
+        if found.is_conclusive or (look > _LOOKS[0] and max(found.p_gain, found.p_chance) > _NO_SIGN):
             break
     return found
 

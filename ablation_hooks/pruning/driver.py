@@ -113,9 +113,9 @@ def _prune(
         speed = pd.DataFrame(processes.broadcast("speed", save_and_time))
         # Under `--dtype auto`, another machine may have computed some of the kept work.
         used = processes.broadcast("precisions", lambda: work.store.manifest.get("precisions", [passes.precision]))
-    doubts = [doubt for doubt in (order_warning, *_doubts(settings, loaded, study)) if doubt]
-    for doubt in doubts if processes.is_main and console.quiet else ():
-        warnings.warn(doubt, stacklevel=3)
+    messages = [warning for warning in (order_warning, *_warnings(settings, loaded, study)) if warning]
+    for warning in messages if processes.is_main and console.quiet else ():
+        warnings.warn(warning, stacklevel=3)
     return Pruning(
         path=folder,
         heads=[passes.names[place] for place in removed],
@@ -125,7 +125,7 @@ def _prune(
             use: {code: len(items.gold) for code, items in getattr(samples, use).items()}
             for use in ("scoring", "stopping", "test")
         },
-        warnings=doubts,
+        warnings=messages,
         scores=score_table(scoring, passes.heads),
         agreement=agreement_table(scoring, samples.comparing),
         curves=accuracies.curves(study),
@@ -171,21 +171,21 @@ def _record(loaded: Loaded, task: TaskConfig, labels: list[str], samples: Sample
     }
 
 
-def _doubts(settings: PruneSettings, loaded: Loaded, study: Study) -> list[str]:
-    doubts = list(study.samples.doubts)
+def _warnings(settings: PruneSettings, loaded: Loaded, study: Study) -> list[str]:
+    messages = list(study.samples.warnings)
     if training.languages_seen(loaded.training) is None:
-        doubts.append(
+        messages.append(
             "Nothing records all that this model was trained on. If that included the validation split, the heads "
             "and the size were chosen on examples that it knows."
         )
     if weak := accuracies.at_chance(study):
-        doubts.append(
+        messages.append(
             f"The whole model is not clearly above chance in {', '.join(weak)}, so a small loss there means little. "
             "Raise --limit, check --label-order, or leave such a language out of --choose-on."
         )
     if not study.count and settings.keep is None:
-        doubts.append(
+        messages.append(
             "No step stays within --max-drop in every language, so the exported model has all its heads. Raise "
             "--max-drop, --steps or --validation-limit, or give --keep."
         )
-    return doubts
+    return messages

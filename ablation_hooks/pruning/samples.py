@@ -68,7 +68,7 @@ class Samples:
     test: dict[str, Items]
     comparing: list[str]
     trained_premises: list[int]
-    doubts: list[str]
+    warnings: list[str]
     """What the user should know of the data."""
 
 
@@ -131,10 +131,10 @@ def draw_samples(
         code: count_tokens(loaded.tokenizer, splits.test[code], sorted(each.item for each in own.examples), length)
         for code, own in test.items()
     }
-    return Samples(scoring, stopping, test, splits.comparing, trained, list(dict.fromkeys(_doubts(splits, counts))))
+    return Samples(scoring, stopping, test, splits.comparing, trained, list(dict.fromkeys(_warnings(splits, counts))))
 
 
-def _doubts(splits: Splits, counts: Counts) -> Iterator[str]:
+def _warnings(splits: Splits, counts: Counts) -> Iterator[str]:
     for own in (splits.test, splits.validation):
         yield from [*data_notes(own.values()), *data_warnings(own)]
     yield from token_warnings(counts)

@@ -87,7 +87,7 @@ class Scoring:
         return estimates.ablation_scores(losses, measure)
 
     def _shapley_orders(self, question: Question) -> list[list[int]]:
-        """Each language has its own: shared orders would add the same noise to all, and feign agreement."""
+        """Each language has its own: shared orders would add the same noise to all, a spurious correlation."""
         settings, heads = self._settings, self._remaining(question.removed)
         return shapley_orders(heads, settings.shapley_orders, settings.truncation, settings.seed, question.language)
 

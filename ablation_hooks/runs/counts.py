@@ -19,16 +19,16 @@ def truncation(counts: Counts) -> str:
 
 def token_warnings(counts: Counts) -> list[str]:
     """A sentence for each language whose texts hardly reach the model."""
-    doubts = []
+    warnings = []
     for code, own in counts.items():
         if own["unknown"] > _MOSTLY * own["tokens"]:
-            doubts.append(
+            warnings.append(
                 f"The tokenizer maps {own['unknown'] / own['tokens']:.0%} of the tokens in {code} to its unknown "
                 "token, so the model cannot read that language. Leave it out, or choose another model."
             )
         if own["truncated"] > _MANY_TRUNCATED * own["examples"]:
-            doubts.append(
+            warnings.append(
                 f"{own['truncated']:,} of {own['examples']:,} examples in {code} are truncated. "
                 "Raise --max-length, if the model takes more."
             )
-    return doubts
+    return warnings

@@ -33,7 +33,7 @@ plan          what the latest command asked for: examples {code: n}, conditions 
 unit_size     examples in a unit
 fingerprints  weights, tokenizer, hook, data {code: ...}, alignment {code: ...}, clusters {code: ...}, scoring
 probe         some of the model's logits on a fixed input, which show a changed config or hooks left on the model
-warnings      what the user was told to doubt
+warnings      the warnings that the user was given
 versions      {library: version}
 
 Not every task has `task`, `counts`, `notes` and the fingerprints of `clusters` and `scoring`. Format 1 lacks `metrics`

@@ -132,7 +132,7 @@ class MultipleChoice(BaseTask):
             yield "Not every task stands for a language of its own; the report's languages are then tasks."
         elif len({languages.stem(task.config.task) for task in tasks}) > 1:
             yield "The languages come from different tasks, so a difference between two may be one between tasks."
-        yield self._pairing.doubt
+        yield self._pairing.warning
 
     def _sample(self, key: str) -> Sample:
         task, questions = self._tasks[key], self._questions[key]

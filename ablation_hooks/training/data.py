@@ -86,13 +86,13 @@ def encoded(part: Part, tokenizer: Any, max_length: int, outputs: Sequence[int])
 
 
 def review(training: Sequence[Part], validation: Sequence[Part], tokenizer: Any, max_length: int) -> list[str]:
-    """Warns of what is doubtful in the data, and returns what else there is to say of it."""
+    """Issues the data's warnings, and returns its notes."""
     counts = {
         part.language: count_tokens(tokenizer, part.split, sorted(part.items.tolist()), max_length) for part in training
     }
-    doubts = [doubt for part in [*training, *validation] for doubt in part.split.doubts]
-    for doubt in dict.fromkeys([*doubts, *token_warnings(counts)]):
-        warnings.warn(doubt, stacklevel=2)
+    messages = [warning for part in [*training, *validation] for warning in part.split.warnings]
+    for warning in dict.fromkeys([*messages, *token_warnings(counts)]):
+        warnings.warn(warning, stacklevel=2)
     notes = [*data_notes(part.split for part in [*training, *validation]), truncation(counts)]
     if held_out := sum(len(part.items) for part in validation if part.name == TRAIN):
         notes.append(

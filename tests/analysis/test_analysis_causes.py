@@ -8,7 +8,7 @@ from analysis_tools import assert_sound, effects_of, paired
 from scipy import optimize, special
 
 from ablation_hooks import UserError, analyze
-from ablation_hooks.analysis.simulate import Simulation
+from benchmarks.simulated_runs import Simulation
 from benchmarks.simulations import table_of_logits
 
 PARTS = ["information", "label_bias", "confidence"]

@@ -9,8 +9,8 @@ import statsmodels.api as sm
 from analysis_tools import assert_sound, heads, noisy, table_of
 
 from ablation_hooks import analyze, load_run
-from ablation_hooks.analysis.simulate import Simulation
 from benchmarks.full_report import write_run
+from benchmarks.simulated_runs import Simulation
 
 MODEL = Simulation(("de", "en", "sw"), 300, 2, 4, ("single",), universal=0.02)
 HEADS = heads(4, 10)

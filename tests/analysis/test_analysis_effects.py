@@ -11,7 +11,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
 from ablation_hooks import UserError, analyze
-from ablation_hooks.analysis.simulate import Simulation
+from benchmarks.simulated_runs import Simulation
 
 
 @pytest.fixture(scope="module")

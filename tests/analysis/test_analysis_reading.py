@@ -6,7 +6,7 @@ import pytest
 from analysis_tools import assert_same, heads, noisy, table_of
 
 from ablation_hooks import UserError, analyze
-from ablation_hooks.analysis.simulate import Simulation
+from benchmarks.simulated_runs import Simulation
 
 TABLES = ("baselines", "effects", "agreement", "families")
 

@@ -6,7 +6,7 @@ import pytest
 from analysis_tools import effects_of, heads, noisy, table_of
 
 from ablation_hooks import analyze
-from ablation_hooks.analysis.simulate import Simulation
+from benchmarks.simulated_runs import Simulation
 
 HEADS = heads(2, 5)
 

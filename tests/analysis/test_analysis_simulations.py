@@ -7,8 +7,8 @@ import pytest
 
 from ablation_hooks import analyze
 from ablation_hooks.analysis import families
-from ablation_hooks.analysis.simulate import Simulation
 from benchmarks import simulations
+from benchmarks.simulated_runs import Simulation
 
 # Few items with little noise each: the ceilings of XNLI's 501, at a fraction of the cost.
 SMALL = replace(simulations.XNLI, items=60, layers=4, heads=12, noise=0.03)

@@ -58,7 +58,7 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_a_file_gives_the_rows_that_were_written(name, tmp_path):
     (split,) = read(saved(tmp_path / name, FORMS[name](ROWS))).values()
-    assert rows_of(split) == ROWS and not split.doubts
+    assert rows_of(split) == ROWS and not split.warnings
 
 
 @pytest.mark.parametrize("separator", ",\t")
@@ -77,12 +77,12 @@ def test_excels_quotes_around_commas_are_no_text(tmp_path):
 @pytest.mark.parametrize("texts", [('"Open', "a", 'closed"'), ('"Go," he said.', '"Stay."'), ('"',)])
 def test_the_quotes_of_an_unquoted_tsv_are_text(texts, tmp_path):
     (split,) = read(saved(tmp_path / "a.tsv", raw(awkward(*texts)))).values()
-    assert rows_of(split) == awkward(*texts) and not split.doubts
+    assert rows_of(split) == awkward(*texts) and not split.warnings
 
 
 def test_quotes_that_could_be_either_are_pointed_out(tmp_path):
     (split,) = read(saved(tmp_path / "a.tsv", raw(awkward("a", '"Stay."')))).values()
-    assert rows_of(split) == awkward("a", '"Stay."') and "a.tsv has a cell in quotes on line 3" in split.doubts[0]
+    assert rows_of(split) == awkward("a", '"Stay."') and "a.tsv has a cell in quotes on line 3" in split.warnings[0]
 
 
 HEADER, ROW = "premise,hypothesis,label\n", "a,b,neutral\n"
@@ -132,7 +132,7 @@ def test_rows_without_a_gold_label_are_counted_out(name, tmp_path):
     rows[1]["label"], rows[4]["label"], rows[5]["label"] = -1, None, -1 if "parquet" in name else "-"
     (split,) = read(saved(tmp_path / name, FORMS[name](rows))).values()
     assert rows_of(split) == [row for item, row in enumerate(ROWS) if item not in (1, 4, 5)]
-    assert split.unlabelled == 3 and "3 of 12 rows in und have no gold label" in split.doubts[0]
+    assert split.unlabelled == 3 and "3 of 12 rows in und have no gold label" in split.warnings[0]
 
 
 def test_a_parquet_file_that_was_saved_again_is_read_again(tmp_path):
@@ -144,4 +144,4 @@ def test_multinli_keeps_every_quote(shared):
     path = shared / "data" / "mnli" / "dev_matched.tsv"
     cells = [line.split("\t")[:3] for line in path.read_bytes().decode().split("\n")[1:-1]]
     (split,) = read(path, split="validation").values()
-    assert [list(row.values()) for row in rows_of(split)] == cells and not split.doubts
+    assert [list(row.values()) for row in rows_of(split)] == cells and not split.warnings

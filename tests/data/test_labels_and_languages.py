@@ -72,10 +72,10 @@ def test_a_language_column_of_another_name_is_read_or_named(suffix, tmp_path):
     assert len(read(written("translated_from", "test-fr"))["fr"].labels) == 60
 
 
-def test_a_locale_that_agrees_with_the_files_name_is_no_doubt(tmp_path):
+def test_a_locale_that_agrees_with_the_files_name_is_no_warning(tmp_path):
     for code, column in {"de": "locale", "en": "language"}.items():
         saved(tmp_path / code / "test.csv", quoted([row | {column: f"{code}-CH"} for row in demo_rows(code)]))
-    assert [split.doubts for split in read(tmp_path).values()] == [[], []]
+    assert [split.warnings for split in read(tmp_path).values()] == [[], []]
 
 
 def test_languages_does_not_rename_a_file_that_is_named_for_another(tmp_path):
@@ -139,8 +139,8 @@ def test_a_missing_split_is_answered_with_those_that_are_there(tmp_path):
 
 def test_ids_that_failed_are_not_asked_for_again(tmp_path):
     rows = [row | {"id": "same"} for row in with_languages({"ha": "en", "yo": "de"})]
-    (doubt,) = data_warnings(read(saved(tmp_path / "a.csv", quoted(rows))))
-    assert "repeats the id" in doubt
+    (warning,) = data_warnings(read(saved(tmp_path / "a.csv", quoted(rows))))
+    assert "repeats the id" in warning
 
 
 def test_a_run_raises_no_alarm_of_spelling_but_names_a_stray_language_of_its_groups(tmp_path):

@@ -47,7 +47,7 @@ def test_equal_labels_count_only_with_lengths_that_correlate(translated, order, 
     samples["de"][7]["label"] = next(label for label in LABELS if label != samples["de"][7]["label"])
     splits = read(written(tmp_path, samples, ids))
     assert are_parallel(splits) is translated and are_parallel(read(tmp_path, ["de", "en"]))
-    assert any("items of ru do not line up" in doubt for doubt in data_warnings(splits)) is not translated
+    assert any("items of ru do not line up" in warning for warning in data_warnings(splits)) is not translated
 
 
 def test_samples_that_are_both_sorted_by_length_are_no_translations(tmp_path):

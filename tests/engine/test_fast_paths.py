@@ -154,7 +154,7 @@ def test_close_calls_are_computed_again_in_fp32(exact, tmp_path, monkeypatch):
     assert (error > 1e-4).sum() > 100
 
 
-def test_a_precision_that_fails_its_trial_gives_way_aloud(exact, tmp_path, monkeypatch):
+def test_a_precision_that_fails_its_trial_gives_way_with_a_warning(exact, tmp_path, monkeypatch):
     near = Matmul.delta
     monkeypatch.setattr(Matmul, "delta", lambda *args: near(*args) * 3)
     with pytest.warns(UserWarning, match="so the run uses fp32"):

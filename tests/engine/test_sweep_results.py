@@ -71,7 +71,7 @@ def test_the_fork_equals_the_plain_loop(hook, tmp_path, monkeypatch):
     assert_same_rows(forked, swept(classifier(), tmp_path / "loop", hook=hook, **EVERYTHING), 2e-5)
 
 
-def test_a_fork_that_disagrees_falls_back_aloud(tmp_path, monkeypatch):
+def test_a_fork_that_disagrees_falls_back_with_a_warning(tmp_path, monkeypatch):
     for kind in (FusedPass, _GenericPass):
         monkeypatch.setattr(kind, "scores", lambda self, pairs, *_: self.baseline.take([0] * len(pairs)))
     model = classifier()

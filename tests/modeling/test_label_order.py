@@ -79,7 +79,7 @@ def test_a_bases_names_hold_for_an_adapters_own_classifier_only_if_the_data_conf
 
 def verdict(outputs, labels, size):
     found = label_check._gathered(zip(outputs, labels, strict=True), list(range(size)))
-    return found.best if found.is_beyond_doubt else None
+    return found.best if found.is_conclusive else None
 
 
 @pytest.mark.parametrize(("size", "accuracy"), [(2, 0.7), (3, 0.55), (10, 0.8), (60, 0.8)])

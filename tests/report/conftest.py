@@ -4,8 +4,8 @@ import pytest
 from report_tools import FORMULA, MARKUP, MODEL, PERCENT, SCRIPT, Reported, run_report
 
 from ablation_hooks import load_run
-from ablation_hooks.analysis.simulate import Simulation
 from benchmarks.full_report import write_run
+from benchmarks.simulated_runs import Simulation
 
 LANGUAGES = ("bg", "de", "en", "es", "fr", "ru", "th")
 PLANTED = {("L1H2", "all"): -0.09, ("L2H0", "Romance"): -0.09, ("L0H3", "all"): 0.06}

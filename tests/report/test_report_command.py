@@ -4,10 +4,10 @@ import pytest
 from report_tools import flowing, run_report
 
 from ablation_hooks import UserError
-from ablation_hooks.analysis.simulate import Simulation
 from ablation_hooks.report.render import folder
 from ablation_hooks.report.wording import POINTS, Unit, equation, listed, rate
 from benchmarks.full_report import write_run
+from benchmarks.simulated_runs import Simulation
 
 
 @pytest.fixture

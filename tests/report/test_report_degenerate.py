@@ -9,7 +9,6 @@ import pytest
 from report_tools import NOT_A_NUMBER, flowing, log_console, short_report, table_rows
 
 from ablation_hooks import analyze, load_run
-from ablation_hooks.analysis.simulate import Simulation
 from ablation_hooks.report.document import Table
 from ablation_hooks.report.render.data import to_csv, to_json
 from ablation_hooks.report.render.latex import to_latex
@@ -21,6 +20,7 @@ from ablation_hooks.report.sweep.numbers import numbers
 from ablation_hooks.runs.manifest import read_manifest, write_manifest
 from ablation_hooks.runs.units import unit_paths
 from benchmarks.full_report import write_run
+from benchmarks.simulated_runs import Simulation
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -133,12 +133,12 @@ def test_the_methods_claim_the_fast_precision_only_for_ablations(grids, tmp_path
 
 
 def test_the_sweeps_own_warnings_reach_every_medium(tmp_path):
-    doubt = "The label order may be wrong."
+    warning = "The label order may be wrong."
     write_run(Simulation(("en",), 30, 1, 2, ("single",)), tmp_path / "a")
     write_run(Simulation(("en",), 30, 1, 2, ("single",), seed=1), tmp_path / "b")
-    write_manifest(tmp_path / "a", read_manifest(tmp_path / "a") | {"warnings": [doubt]})
-    assert f"! {doubt}" in short_report(load_run(tmp_path / "a"))
-    for source, shown in ((tmp_path / "a", doubt), ([tmp_path / "a", tmp_path / "b"], f"a: {doubt}")):
+    write_manifest(tmp_path / "a", read_manifest(tmp_path / "a") | {"warnings": [warning]})
+    assert f"! {warning}" in short_report(load_run(tmp_path / "a"))
+    for source, shown in ((tmp_path / "a", warning), ([tmp_path / "a", tmp_path / "b"], f"a: {warning}")):
         report = rendered(source)
         assert report.numbers["warnings"][0] == shown and f"! {shown}" in report.text and shown in report.page
         assert all(shown in table for table in report.tables.values())

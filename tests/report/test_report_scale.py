@@ -11,7 +11,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from rich.console import Console
 
 from ablation_hooks import analyze
-from ablation_hooks.analysis.simulate import LANGUAGES, Simulation
 from ablation_hooks.report.charts import Axis, Dots, Heatmap, Scale, Series
 from ablation_hooks.report.document import Figure, Section
 from ablation_hooks.report.paging import screen_panels
@@ -20,6 +19,7 @@ from ablation_hooks.report.render.page_charts import plotly_chart
 from ablation_hooks.report.render.print_figures import canvas_of
 from ablation_hooks.report.render.terminal import print_section
 from ablation_hooks.report.sweep import agreement, effect_maps
+from benchmarks.simulated_runs import LANGUAGES, Simulation
 
 
 def layers(count):

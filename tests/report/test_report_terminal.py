@@ -14,12 +14,12 @@ from rich.text import Text
 from sklearn.metrics import f1_score
 
 from ablation_hooks import analyze, load_run
-from ablation_hooks.analysis.simulate import Simulation
 from ablation_hooks.cli.report import print_short
 from ablation_hooks.report.render.terminal import print_document
 from ablation_hooks.report.sweep import effect_maps
 from ablation_hooks.report.sweep.contents import short_document
 from benchmarks.full_report import write_run
+from benchmarks.simulated_runs import Simulation
 
 
 @pytest.fixture(scope="module")

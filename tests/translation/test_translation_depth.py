@@ -83,7 +83,7 @@ def test_every_architecture_starts_from_transformers_loss_and_can_be_probed(arch
 
 
 def test_a_shape_joins_later_and_a_stopped_one_resumes_exactly(tmp_path, monkeypatch):
-    options, rate, seen = TINY | toy_files(tmp_path) | {"out": tmp_path / "joined"}, updates.Course.rate, []
+    options, rate, seen = TINY | toy_files(tmp_path) | {"out": tmp_path / "joined"}, updates.TrainingPlan.rate, []
     together = compare_depths(**options | {"shapes": "1-2,2-1", "out": tmp_path / "together"})
 
     def stop_once(self, update):
@@ -93,7 +93,7 @@ def test_a_shape_joins_later_and_a_stopped_one_resumes_exactly(tmp_path, monkeyp
         return rate(self, update)
 
     monkeypatch.setattr(updates, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(updates.Course, "rate", stop_once)
+    monkeypatch.setattr(updates.TrainingPlan, "rate", stop_once)
     with pytest.raises(KeyboardInterrupt):
         compare_depths(shapes="2-1", **options)
     compare_depths(shapes="2-1", **options)
@@ -132,10 +132,10 @@ def test_the_base_preset_is_the_papers_model():
         model = new_model(config_of(options, Shape(6, 6), options.vocabulary), torch.device("meta"))
     attention, feed_forward, norm = 4 * 512 * 513, 2048 * 513 + 512 * 2049, 2 * 512
     assert parameter_count(model) == 32_000 * 512 + 18 * attention + 12 * feed_forward + 32 * norm
-    course = updates.Course(options.updates, options.warmup, iter([]), print, 0, schedule=options.schedule)
+    plan = updates.TrainingPlan(options.updates, options.warmup, iter([]), print, 0, schedule=options.schedule)
     for step in (1, 8_000, 50_000):
         vaswani = 512**-0.5 * min(step**-0.5, step * 8_000**-1.5)
-        assert options.learning_rate * course.rate(step - 1) == pytest.approx(vaswani)
+        assert options.learning_rate * plan.rate(step - 1) == pytest.approx(vaswani)
 
 
 def test_folders_of_format_1_are_read_and_not_computed_again(tmp_path, monkeypatch):

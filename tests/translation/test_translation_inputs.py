@@ -62,7 +62,7 @@ def test_t5_takes_its_own_prefix_or_says_that_it_has_none():
         encoding = Encoding(model.config, tokenizer, direction, prefix, 64)
         tokens = encoding.tokens(ONE)
         assert tokenizer.decode(tokens.sources[0].tolist()) == f"{text}cat dog"
-        assert any("--languages" in doubt for doubt in encoding.warnings(tokens, "pairs")) == (not text)
+        assert any("--languages" in warning for warning in encoding.warnings(tokens, "pairs")) == (not text)
 
 
 def test_a_languages_tag_is_fed_and_not_scored():
@@ -73,7 +73,7 @@ def test_a_languages_tag_is_fed_and_not_scored():
     french, german = tokenizer.convert_tokens_to_ids(["fra_Latn", "deu_Latn"])
     assert inputs["input_ids"][0, 0] == french and inputs["decoder_input_ids"][0, 1] == german
     assert labels[scored].tolist() == labels[0, 1:].tolist() and tokenizer.tgt_lang is None
-    assert any("unknown token" in doubt for doubt in encoding.warnings(encoding.tokens(ONE), "pairs"))
+    assert any("unknown token" in warning for warning in encoding.warnings(encoding.tokens(ONE), "pairs"))
     for direction, message in [(None, "many directions"), (EN_DE, "no tags for en-de")]:
         with pytest.raises(UserError, match=message):
             Encoding(config, tokenizer, direction, None, 64)

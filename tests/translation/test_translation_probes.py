@@ -133,10 +133,10 @@ def test_a_stopped_study_resumes_exactly_and_runs_the_model_once_a_batch(family,
             raise KeyboardInterrupt
         return rate(self, update)
 
-    rate = updates.Course.rate
+    rate = updates.TrainingPlan.rate
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(updates, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-        patch.setattr(updates.Course, "rate", stop)
+        patch.setattr(updates.TrainingPlan, "rate", stop)
         probe_translation(model, tokenizer, out=tmp_path / "stopped", **options)
     passes.clear()
     resumed = probe_translation(model, tokenizer, out=tmp_path / "stopped", **options)

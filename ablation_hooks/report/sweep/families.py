@@ -34,8 +34,8 @@ def _by_other_measure(other: Analysis, rows: list[Row]) -> str:
     figures = "; ".join(
         f"{row['grouping']} {CORRELATION_DIFFERENCE(row['difference'])}, {equation('p', row['p'])}" for row in rows
     )
-    doubt = "" if all(row["scaled"] for row in rows) else f", but {_UNSCALED}"
-    return f"By {measure_of(other).change}, {answer} (within minus between: {figures}){doubt}."
+    caveat = "" if all(row["scaled"] for row in rows) else f", but {_UNSCALED}"
+    return f"By {measure_of(other).change}, {answer} (within minus between: {figures}){caveat}."
 
 
 def _finding(row: Row) -> str:

@@ -92,8 +92,8 @@ def _unequal_pools(analysis: Analysis) -> list[str]:
     return [sentence] * bool(grids)
 
 
-def doubts(analysis: Analysis) -> list[str]:
-    """What the sweep told its user to doubt, such as the order of the labels."""
+def recorded_warnings(analysis: Analysis) -> list[str]:
+    """The warnings that the sweep recorded, such as on the order of the labels."""
     manifest = analysis.manifest or {}
     # The warnings are the latest command's, and the counts are of every language.
     return list(dict.fromkeys([*(manifest.get("warnings") or ()), *token_warnings(manifest.get("counts", {}))]))
@@ -106,7 +106,7 @@ def _at_chance(analysis: Analysis) -> list[str]:
 
 def warnings(analysis: Analysis) -> list[str]:
     sentences = list(
-        dict.fromkeys([*_at_chance(analysis), *doubts(analysis), *analysis.notes, *_unequal_pools(analysis)])
+        dict.fromkeys([*_at_chance(analysis), *recorded_warnings(analysis), *analysis.notes, *_unequal_pools(analysis)])
     )
     counts = (analysis.manifest or {}).get("counts", {})
     if any(own["truncated"] for own in counts.values()):
@@ -135,7 +135,7 @@ def audit_in_words(audit: Audit) -> str:
 
 
 def stamps(analysis: Analysis) -> list[str]:
-    sentences = [*_at_chance(analysis), *doubts(analysis)]
+    sentences = [*_at_chance(analysis), *recorded_warnings(analysis)]
     if analysis.progress and analysis.progress[0] < analysis.progress[1]:
         sentences.append(f"Unfinished run: {analysis.progress[0]:,} of {analysis.progress[1]:,} rows.")
     if analysis.audit:

@@ -107,7 +107,7 @@ def compare_depths(*, progress: bool | Console = False, **options: Any) -> Depth
         "timed_on": described(processes.device),
     }
     losses = pd.DataFrame({name: record["losses"] for name, record in records.items()})
-    notes += _doubts(shapes, quality)
+    notes += _warnings(shapes, quality)
     return DepthResults(folder, shapes, quality, losses, notes, work.store.manifest | details)
 
 
@@ -150,7 +150,7 @@ def _as_file(lines: Sequence[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _doubts(shapes: pd.DataFrame, quality: pd.DataFrame) -> Iterator[str]:
+def _warnings(shapes: pd.DataFrame, quality: pd.DataFrame) -> Iterator[str]:
     if (bleu := quality["score"].iloc[0]) < _POOR_BLEU:
         yield f"The baseline reaches only {bleu:.1f} BLEU, so the comparison says little. Train for longer."
     lengths = shapes["tokens_per_sentence"]

@@ -33,7 +33,7 @@ from ablation_hooks.studies.translation.options import ProbeOptions
 from ablation_hooks.studies.translation.parts import held_out, read_parts
 from ablation_hooks.studies.translation.probes import Probes
 from ablation_hooks.studies.translation.states import Frozen, States
-from ablation_hooks.studies.translation.updates import BETAS, Course, train
+from ablation_hooks.studies.translation.updates import BETAS, TrainingPlan, train
 from ablation_hooks.tasks.teacher_forcing import Batch, Encoding, Tokens, accuracy_warnings
 
 COMMAND = "translation probe"
@@ -68,7 +68,7 @@ def probe_translation(
         encoding = Encoding(frozen.model.config, loaded.tokenizer, direction, settings.prefix, settings.max_length)
         parts = {"training": training, "validation": validation, "test": test}
         tokens = {name: encoding.tokens(pairs) for name, pairs in parts.items()}
-        notes += [doubt for name in parts for doubt in encoding.warnings(tokens[name], f"{name} pairs")]
+        notes += [warning for name in parts for warning in encoding.warnings(tokens[name], f"{name} pairs")]
         notes = list(dict.fromkeys(notes))
         for note in notes if processes.is_main else ():
             warnings.warn(note, stacklevel=2)
@@ -115,14 +115,14 @@ class _Study:
         )
         with self._passing(tokens, self._precision) as passed:
             batches = endless(lengths, settings.batch_tokens, settings.seed)
-            course = Course(
+            plan = TrainingPlan(
                 updates,
                 int(_WARMUP_SHARE * updates),
                 batches,
                 lambda rows: probes.backward(*passed(rows)),
                 settings.seed,
             )
-            return train(self._work, "probes", title, optimizer, course)["losses"]
+            return train(self._work, "probes", title, optimizer, plan)["losses"]
 
     def strengths(self, tokens: Tokens) -> np.ndarray:
         """For each probe, the one that does best on pairs that are neither trained on nor tested."""

@@ -16,7 +16,7 @@ from ablation_hooks.runtime.work import Work
 from ablation_hooks.studies.translation.batches import endless
 from ablation_hooks.studies.translation.options import DepthOptions, Shape
 from ablation_hooks.studies.translation.shapes import config_of, new_model
-from ablation_hooks.studies.translation.updates import BETAS, SMOOTHING, Course, train
+from ablation_hooks.studies.translation.updates import BETAS, SMOOTHING, TrainingPlan, train
 from ablation_hooks.tasks.teacher_forcing import Encoding, Tokens
 
 # An update is made of batches of one length each: two at least, so that it sees more than one.
@@ -42,7 +42,7 @@ def trained(work: Work, options: DepthOptions, shape: Shape, encoding: Encoding,
         optimizer = torch.optim.Adam(learned, options.learning_rate, BETAS, eps=1e-9, fused=True)
         precision = float_precision(options.dtype, processes.device, options.width)
         title = f"Training {shape} on {len(tokens):,} pairs: {options.updates:,} updates in {precision}."
-        record = train(work, name, title, optimizer, _course(model, options, encoding, tokens, precision))
+        record = train(work, name, title, optimizer, _plan(model, options, encoding, tokens, precision))
         if processes.is_main:
             with work.out.draft() as draft:
                 model.save_pretrained(model_folder(draft, shape))
@@ -54,7 +54,7 @@ def trained(work: Work, options: DepthOptions, shape: Shape, encoding: Encoding,
     return {key: kept[key] for key in ("losses", "seconds")}
 
 
-def _course(model: Any, options: DepthOptions, encoding: Encoding, tokens: Tokens, precision: str) -> Course:
+def _plan(model: Any, options: DepthOptions, encoding: Encoding, tokens: Tokens, precision: str) -> TrainingPlan:
     def backward(rows: np.ndarray) -> tuple[Tensor, Tensor]:
         inputs, labels, scored = encoding.batch(tokens, rows, model.device)
         with torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bf16"):
@@ -66,7 +66,7 @@ def _course(model: Any, options: DepthOptions, encoding: Encoding, tokens: Token
 
     count = max(_FEWEST_BATCHES, -(-options.batch_tokens // _LARGEST_BATCH))
     batches = endless(tokens.lengths(), options.batch_tokens // count, options.seed)
-    return Course(
+    return TrainingPlan(
         options.updates,
         options.warmup or 0,
         batches,
@@ -74,5 +74,5 @@ def _course(model: Any, options: DepthOptions, encoding: Encoding, tokens: Token
         options.seed,
         count,
         options.schedule,
-        largest_gradient=1,
+        max_grad_norm=1,
     )

@@ -25,7 +25,7 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingPlan:
     updates: int
     warmup: int
     batches: Iterator[np.ndarray]
@@ -34,7 +34,7 @@ class Course:
     seed: int
     batches_per_update: int = 1
     schedule: str = "linear"
-    largest_gradient: float = math.inf
+    max_grad_norm: float = math.inf
 
     def rate(self, update: int) -> float:
         """As a share of the peak. `update` counts from 0."""
@@ -45,7 +45,7 @@ class Course:
         return math.sqrt(max(self.warmup, 1) / (update + 1))
 
 
-def train(work: Work, name: str, title: str, optimizer: torch.optim.Optimizer, course: Course) -> Arrays:
+def train(work: Work, name: str, title: str, optimizer: torch.optim.Optimizer, plan: TrainingPlan) -> Arrays:
     """Leaves the parameters trained, and returns each update's `losses` and the `seconds` that all took.
 
     Every process makes the call. The state is kept under `name`, and the same call again goes on from it.
@@ -56,22 +56,22 @@ def train(work: Work, name: str, title: str, optimizer: torch.optim.Optimizer, c
     done = len(losses)
     if work.processes.broadcast(f"{name} begun", lambda: done) != done:
         raise UserError(f"The processes find different files in {work.store.folder}. Put --out on a shared disk.")
-    if done < course.updates:
+    if done < plan.updates:
         say(work.console, title + f" Going on from update {done:,}." * bool(done))
         # One buffer holds all gradients, the loss and the count of tokens, so that the processes add them in one go.
         sums = parameters[0].new_zeros(sum(each.numel() for each in parameters) + 2)
         for each, gradient in zip(parameters, sums[:-2].split([each.numel() for each in parameters]), strict=True):
             each.grad = gradient.view_as(each)
-        batches, saved = islice(course.batches, done * course.batches_per_update, None), time.monotonic()
-        with metering(work.console, course.updates, done) as meter, torch.enable_grad():
-            for update in range(done, course.updates):
+        batches, saved = islice(plan.batches, done * plan.batches_per_update, None), time.monotonic()
+        with metering(work.console, plan.updates, done) as meter, torch.enable_grad():
+            for update in range(done, plan.updates):
                 start = time.monotonic()
-                losses.append(_gradient(work, course, update, list(islice(batches, course.batches_per_update)), sums))
+                losses.append(_gradient(work, plan, update, list(islice(batches, plan.batches_per_update)), sums))
                 for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                    group["lr"] = peak * course.rate(update)
+                    group["lr"] = peak * plan.rate(update)
                 optimizer.step()
                 seconds += time.monotonic() - start
-                is_due = update + 1 == course.updates or time.monotonic() - saved >= _SECONDS_BETWEEN_CHECKPOINTS
+                is_due = update + 1 == plan.updates or time.monotonic() - saved >= _SECONDS_BETWEEN_CHECKPOINTS
                 if is_due and work.processes.is_main:
                     work.store.put(name, _record(losses, seconds) | _state(optimizer, parameters))
                     saved = time.monotonic()
@@ -81,7 +81,7 @@ def train(work: Work, name: str, title: str, optimizer: torch.optim.Optimizer, c
     return _record(losses, seconds)
 
 
-def _gradient(work: Work, course: Course, update: int, batches: list[np.ndarray], sums: Tensor) -> float:
+def _gradient(work: Work, plan: TrainingPlan, update: int, batches: list[np.ndarray], sums: Tensor) -> float:
     """Leaves the mean gradient in `sums`, and returns the mean loss."""
     rank, count = work.processes.rank, work.processes.count
     # The processes take whole batches as far as those divide among them, and else a share of each batch's rows.
@@ -89,15 +89,15 @@ def _gradient(work: Work, course: Course, update: int, batches: list[np.ndarray]
     sums.zero_()
     for number in range(rank % teams, len(batches), teams):
         if len(rows := batches[number][rank // teams :: count // teams]):
-            with seeded(seed_of(course.seed, update, number), sums.device):
-                sums[-2:] += torch.stack([each.detach().float() for each in course.backward(rows)])
+            with seeded(seed_of(plan.seed, update, number), sums.device):
+                sums[-2:] += torch.stack([each.detach().float() for each in plan.backward(rows)])
     if count > 1:
         distributed.all_reduce(sums)
     loss, tokens = sums[-2:].tolist()
     size = float(sums[:-2].norm()) / tokens
     if not math.isfinite(loss + size):
         raise UserError(f"The training diverged at update {update + 1:,}. Lower --learning-rate, in another --out.")
-    sums.mul_(min(1, course.largest_gradient / max(size, 1e-12)) / tokens)
+    sums.mul_(min(1, plan.max_grad_norm / max(size, 1e-12)) / tokens)
     return loss / tokens
 
 
