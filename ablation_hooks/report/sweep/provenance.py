@@ -5,7 +5,7 @@ from importlib import metadata
 from typing import Any
 
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.analysis.settings import ALPHA, BOOTSTRAP_DRAWS, PERMUTATIONS, SPLITS, Settings
+from ablation_hooks.analysis.settings import ALPHA, BOOTSTRAP_DRAWS, PERMUTATIONS, SPLITS, AnalysisSettings
 from ablation_hooks.report.document import Section
 from ablation_hooks.report.provenance import settings_section
 
@@ -13,7 +13,7 @@ _LIBRARIES = ("ablation-hooks", "numpy", "pandas", "scipy", "pingouin", "statsmo
 _OF_A_RUN = ("model", "settings", "precision", "label_order", "parallel", "fingerprints", "versions")
 
 
-def analysis_settings(settings: Settings) -> dict[str, Any]:
+def analysis_settings(settings: AnalysisSettings) -> dict[str, Any]:
     return {
         "measure": settings.measure,
         "margins": dict(settings.margins),
@@ -39,7 +39,7 @@ def versions() -> dict[str, str]:
     return found
 
 
-def section(runs: Mapping[str, Analysis], settings: Settings) -> Section:
+def section(runs: Mapping[str, Analysis], settings: AnalysisSettings) -> Section:
     parts = {"analysis": analysis_settings(settings) | {"versions": versions()}}
     for name, analysis in runs.items():
         manifest = analysis.manifest or {}
