@@ -17,9 +17,9 @@ SMALL = replace(simulations.XNLI, items=60, layers=4, heads=12, noise=0.03)
 @pytest.fixture(autouse=True)
 def few_permutations(monkeypatch):
     monkeypatch.setattr(families, "PERMUTATIONS", 199)
-    families._pair_orders.cache_clear()
+    families._orders.cache_clear()
     yield
-    families._pair_orders.cache_clear()
+    families._orders.cache_clear()
 
 
 def test_the_simulator_plants_what_it_says():

@@ -5,7 +5,7 @@ import pytest
 from data_tools import quoted, saved, with_languages
 from tiny import demo_rows
 
-from ablation_hooks import UserError, sweep
+from ablation_hooks import UserError, analyze, sweep
 
 GENRES = ["fiction", "travel", "", "NA"]
 
@@ -29,6 +29,9 @@ def test_a_finished_run_gains_columns_that_follow_its_items(suffix, checkpoint, 
     assert examples["label"].tolist() == truth["label"][examples["id"]].tolist()
     assert examples["genre"].astype(object).fillna("").tolist() == truth["Genre"][examples["id"]].tolist()
     assert run.examples("de")["genre"].isna().all() and run.examples()["id"].notna().all()
+    by_genre = analyze(run, by="genre").by_column.query("measure == 'logprob' and language == 'en'")
+    counts = examples.query("condition == 'L0H0'")["genre"].astype(object).fillna("(empty)").value_counts()
+    assert dict(zip(by_genre["value"], by_genre["n"], strict=True)) == counts.to_dict()
 
 
 @pytest.mark.parametrize(

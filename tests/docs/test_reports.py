@@ -203,3 +203,14 @@ def test_the_readmes_counts_of_items_and_heads_are_those_of_the_xnli_page():
             for folder in (REPORTS.parent, build_xnli.FOLDER)
         )
         assert readme == page
+
+
+@pytest.mark.usefixtures("restored")
+def test_the_english_run_gives_the_calibrated_effects_of_a_separate_fit():
+    """The expected values come from a script outside the package, on the 14 languages above chance."""
+    heads = ["L9H10", "L9H11", "L2H7", "L8H11", "L6H0", "L9H2", "L10H10"]
+    causes = analyze(REPORTS / "xnli/runs/english").causes.set_index(["language", "condition"]).loc["all"].loc[heads]
+    whole, calibrated = [-43, -29, -23, -18, -17, -17, 12], [-5, -2, -2, -7, -1, -20, -14]
+    assert (1000 * causes["estimate"]).tolist() == pytest.approx(whole, abs=1)
+    assert (1000 * causes["information"]).tolist() == pytest.approx(calibrated, abs=1)
+    assert causes["cause"].tolist() == [*["label_bias"] * 5, "information", ""]

@@ -84,8 +84,8 @@ def browser():
         yield driver
 
 
-def test_the_controls_show_the_chosen_numbers_on_one_scale(browser, exact_report, exact_run):
-    page, summary = Page(browser, exact_report), exact_run.summary().set_index(["language", "condition"])
+def test_the_controls_show_the_chosen_numbers_on_one_scale(browser, exact_report, summary):
+    page = Page(browser, exact_report)
     assert page.texts("#findings li") == exact_report.numbers["findings"]
     assert page.texts("#methods p")[-1] == exact_report.numbers["methods"]
     assert {"baselines", "effects", "best-heads", "agreement", "variance", "kinds"} <= {
