@@ -92,7 +92,7 @@ def _heatmap(chart: Heatmap) -> dict[str, Any]:
     longest = max(len(mark) for row in chart.marks for mark in row)
     # In pixels. Numbers that would not fit their cells are left to the hover text.
     across, down = min(42, _WIDEST_CELLS / columns), 32 if rows <= 20 else 20 if rows <= 40 else 13
-    marks = chart.marks if longest <= 1 or across >= 6 * longest else []
+    marks = chart.marks if longest <= 1 or (across >= 6 * longest and not chart.crowded) else []
     font = {"tickfont": {"size": 13 if min(across, down) >= 18 else 11}}
     trace: dict[str, Any] = {
         "type": "heatmap",
