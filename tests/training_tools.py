@@ -22,7 +22,7 @@ def write_cued(folder, without_training=("es",)):
         for split, size in SIZES.items():
             if split != "train" or language not in without_training:
                 labels, words = random.Random(split), random.Random(split + language)
-                premises = [" ".join(words.choices(WORDS[9:40], k=words.randint(1, 6))) for _ in range(size // 3)]
+                premises = [" ".join(words.choices(WORDS[9:40], k=labels.randint(1, 6))) for _ in range(size // 3)]
                 rows = [
                     {"premise": premise, "hypothesis": cues[label], "label": label}
                     for premise in premises

@@ -115,4 +115,7 @@ def correlation(first: np.ndarray, second: np.ndarray, labels: np.ndarray, detre
         sides = [side - side.groupby(labels).transform("mean") for side in sides]
         sides = [side.diff()[1:] for side in sides] if detrend else sides
     varying = (sides[0].std() > 1e-9) & (sides[1].std() > 1e-9)
-    return float(sides[0].loc[:, varying].corrwith(sides[1].loc[:, varying]).mean()) if varying.any() else np.nan
+    # A premise that three rows share is one piece of evidence.
+    distinct = pd.DataFrame(first).nunique()[varying]
+    by_column = sides[0].loc[:, varying].corrwith(sides[1].loc[:, varying])
+    return float(np.average(by_column, weights=distinct)) if varying.any() else np.nan

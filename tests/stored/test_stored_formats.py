@@ -44,7 +44,7 @@ def test_a_run_of_format_1_goes_on(tmp_path):
     options = {"data": FORMAT_1 / "data", "grid": "single,layer", "hook": "mean"}
     extended = sweep(FORMAT_1 / "model", out=shutil.copytree(FORMAT_1 / "run", tmp_path / "old"), **options)
     fresh = sweep(FORMAT_1 / "model", out=tmp_path / "new", **options)
-    assert len(extended.examples()) == 2 * 9 * 16
+    assert len(extended.examples()) == 2 * 9 * 16 and extended.manifest["parallel"]
     pd.testing.assert_frame_equal(extended.summary(), fresh.summary(), atol=1e-5, rtol=0)
 
 
