@@ -29,14 +29,14 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
     if "sentence" in given and "data" not in given:
         _push_typed(given, out, arguments.threads, console)
         return
-    settings = Settings.of(given)
+    Settings.of(given)  # Refuses a wrong option before the slow imports.
     check_out(out, COMMAND)
     process.set_up(arguments.threads)
     from ablation_hooks.report.render.terminal import print_line
-    from ablation_hooks.studies.language_id.driver import run
+    from ablation_hooks.studies.language_id.driver import study_language_id
     from ablation_hooks.studies.language_id.report.contents import document_of, numbers_of
 
-    results = run(settings, out, console)
+    results = study_language_id(out=out, progress=console, **given)
     if process.finish():
         document = document_of(results)
         present(document, numbers_of(results, document), out, console, COMMAND)

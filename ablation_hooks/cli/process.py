@@ -22,8 +22,8 @@ def set_up(threads: int | None) -> None:
 
     import torch
 
-    from ablation_hooks.modeling.quiet import silence_loading
     from ablation_hooks.runtime.devices import limit_kernel_caches, reducing_variables
+    from ablation_hooks.runtime.quiet import silence_loading
 
     # They are read when the first kernel runs.
     for name in reducing_variables():

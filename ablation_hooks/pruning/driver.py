@@ -1,6 +1,5 @@
 """`prune`: from a classifier to a smaller one, with the tables that say what was lost."""
 
-import warnings
 from dataclasses import asdict
 from functools import partial
 from os import PathLike
@@ -19,7 +18,6 @@ from ablation_hooks.modeling.classifiers import classifier_of
 from ablation_hooks.modeling.label_check import checked_order
 from ablation_hooks.modeling.loading import Loaded
 from ablation_hooks.modeling.modeling_pruned import CLASSES
-from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import evaluating, layout_of
 from ablation_hooks.pruning import accuracies
 from ablation_hooks.pruning.agreement import agreement_table, score_table
@@ -34,12 +32,10 @@ from ablation_hooks.pruning.settings import PruneSettings
 from ablation_hooks.pruning.speed import speed_rows
 from ablation_hooks.pruning.study import Study, first, run_study
 from ablation_hooks.runs import training_record as training
-from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import FILE_NAME, Store
-from ablation_hooks.runtime.devices import described, fast_precision, full_precision, taking_threads
-from ablation_hooks.runtime.processes import Processes
-from ablation_hooks.runtime.progress import console_for, say
-from ablation_hooks.runtime.work import working_in
+from ablation_hooks.runtime.devices import described, fast_precision, taking_threads
+from ablation_hooks.runtime.progress import say
+from ablation_hooks.runtime.work import Session, starting, working_in
 from ablation_hooks.sweeps.folder import model_of_folder
 
 _CHECKED_EXAMPLES = 3
@@ -60,24 +56,19 @@ def prune(
     call and they share the work. Nothing is printed unless `progress` is true, or a rich console.
     """
     settings = PruneSettings.of(options)
-    task, folder = get_task(settings.task), Path(settings.out)
-    OutFolder(folder, "prune").check()
-    if model is None:
-        model = _model_of_folder(folder, settings.run)
-    processes = Processes()
-    console = console_for(progress)
-    with full_precision(processes.device), silence_loading():
+    task = get_task(settings.task)
+    with starting(settings.out, "prune", progress) as session:
+        if model is None:
+            model = _model_of_folder(session.out.path, settings.run)
         splits = read_splits(settings, task)
-        loaded = classifier_of(model, tokenizer, len(task.labels), processes.device)
+        loaded = classifier_of(model, tokenizer, len(task.labels), session.processes.device)
         _refuse_unfit(loaded)
         with evaluating(loaded.model):
-            return _prune(settings, task, splits, loaded, processes, console)
+            return _prune(settings, task, splits, loaded, session)
 
 
-def _prune(
-    settings: PruneSettings, task: TaskConfig, splits: Splits, loaded: Loaded, processes: Processes, console: Console
-) -> Pruning:
-    model, folder = loaded.model, Path(settings.out)
+def _prune(settings: PruneSettings, task: TaskConfig, splits: Splits, loaded: Loaded, session: Session) -> Pruning:
+    model, folder, processes = loaded.model, session.out.path, session.processes
     labels, order_warning = checked_order(loaded, task, settings.label_order, splits.validation, settings.max_length)
     samples = draw_samples(settings, task, splits, loaded, labels)
     tried = next(iter(samples.test.values())).examples
@@ -88,7 +79,7 @@ def _prune(
     identity = {"the model's weights": loaded.fingerprints["weights"], "--dtype": settings.dtype}
     portable = {name: value for name, value in asdict(settings).items() if name not in ("out", "data", "run")}
     notes = {"settings": portable, "default_model": loaded.name if loaded.name in bundled_models() else None}
-    with working_in(folder, "prune", identity, notes, processes, console) as work:
+    with working_in(session, identity, notes) as work:
         say(
             work.console,
             f"Pruning {loaded.name} ({len(passes.heads)} heads) into {folder}: {processes.count} process(es) on "
@@ -101,10 +92,8 @@ def _prune(
 
         def save_and_time() -> list[dict]:
             say(work.console, "Saving the model" + ", and timing it" * bool(settings.timings))
-            pruned, checked = (
-                without_heads(model, [passes.heads[place] for place in removed]),
-                tried[:_CHECKED_EXAMPLES],
-            )
+            pruned = without_heads(model, [passes.heads[place] for place in removed])
+            checked = tried[:_CHECKED_EXAMPLES]
             origin = {"method": settings.method, "languages": list(samples.stopping)}
             check = partial(check_against, passes.hooked(checked, removed), checked)
             export(folder, loaded, pruned, _record(loaded, task, labels, samples, scoring), origin, check)
@@ -114,8 +103,7 @@ def _prune(
         # Under `--dtype auto`, another machine may have computed some of the kept work.
         used = processes.broadcast("precisions", lambda: work.store.manifest.get("precisions", [passes.precision]))
     messages = [warning for warning in (order_warning, *_warnings(settings, loaded, study)) if warning]
-    for warning in messages if processes.is_main and console.quiet else ():
-        warnings.warn(warning, stacklevel=3)
+    session.warn(messages if session.console.quiet else ())
     return Pruning(
         path=folder,
         heads=[passes.names[place] for place in removed],

@@ -135,7 +135,7 @@ def taking_threads(function: Callable[Arguments, Result]) -> Callable[Arguments,
 
 def limit_kernel_caches() -> None:
     """oneDNN and torch each keep a kernel for the last 1,024 shapes, which comes to 2 GB, and batches without padding
-    seldom repeat a shape. Both read their limit at their first kernel, and have no other switch."""
+    seldom repeat a shape. These variables are read once, when the first kernel runs, so set them before that."""
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "64")
 

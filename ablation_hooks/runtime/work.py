@@ -1,8 +1,10 @@
 """Long work in a command's folder: locked, resumed, shared among Accelerate's processes, and with progress."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,8 +14,10 @@ from ablation_hooks.errors import UserError
 from ablation_hooks.runs.identity import library_versions
 from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import Arrays, Store
+from ablation_hooks.runtime.devices import full_precision
 from ablation_hooks.runtime.processes import Processes
-from ablation_hooks.runtime.progress import metering, say
+from ablation_hooks.runtime.progress import console_for, metering, say
+from ablation_hooks.runtime.quiet import silence_loading
 
 Value = TypeVar("Value")
 
@@ -26,7 +30,7 @@ class Piece(NamedTuple):
 
 
 class Session:
-    """One command's processes, at work in the folder that they have claimed."""
+    """One command's folder, processes and console. Only the main process prints."""
 
     def __init__(self, out: OutFolder, processes: Processes, console: Console) -> None:
         self.out, self.processes = out, processes
@@ -36,6 +40,10 @@ class Session:
     def key(self) -> str:
         """A new one for each call, and the same in all processes."""
         return f"stage {next(self._stages)}"
+
+    def warn(self, messages: Iterable[str]) -> None:
+        for message in messages if self.processes.is_main else ():
+            warnings.warn(message, stacklevel=4)
 
     def share(self, costs: Sequence[int], compute: Callable[[int], None]) -> None:
         """Calls `compute` for each index, in whichever process is free, with progress. Returns when all are done."""
@@ -49,19 +57,26 @@ class Session:
 
 
 @contextmanager
-def claiming(
-    folder: Path, command: str, resume: Callable[[], Value], processes: Processes, console: Console
-) -> Iterator[tuple[Session, Value]]:
+def starting(folder: str | PathLike[str], command: str, progress: bool | Console) -> Iterator[Session]:
+    """Checks the folder and joins the processes. Inside the block, fp32 is exact and loading prints nothing."""
+    out = OutFolder(Path(folder).expanduser(), command)
+    out.check()
+    processes = Processes()
+    with full_precision(processes.device), silence_loading():
+        yield Session(out, processes, console_for(progress))
+
+
+@contextmanager
+def claiming(session: Session, resume: Callable[[], Value]) -> Iterator[Value]:
     """Checks and locks the folder for the block. All processes get the JSON value of the main one's `resume`."""
 
     def begin() -> Value:
         lock.enter_context(session.out.claimed())
         return resume()
 
-    session = Session(OutFolder(folder, command), processes, console)
     with ExitStack() as lock:
-        yield session, processes.broadcast("manifest", begin)
-        processes.finish()
+        yield session.processes.broadcast("manifest", begin)
+        session.processes.finish()
 
 
 class Work:
@@ -98,18 +113,8 @@ class Work:
 
 
 @contextmanager
-def working_in(
-    folder: Path,
-    command: str,
-    identity: Mapping[str, Any],
-    notes: Mapping[str, Any],
-    processes: Processes,
-    progress: Console,
-) -> Iterator[Work]:
-    """`claiming`, for a study. `Store` describes `command`, `identity` and `notes`."""
-
-    def resume() -> dict[str, Any]:
-        return Store.open(folder, command, identity, {**notes, "versions": library_versions()}).manifest
-
-    with claiming(folder, command, resume, processes, progress) as (session, manifest):
-        yield Work(Store(folder, manifest), session)
+def working_in(session: Session, identity: Mapping[str, Any], notes: Mapping[str, Any]) -> Iterator[Work]:
+    """`claiming`, for a study. `Store` describes `identity` and `notes`."""
+    out, notes = session.out, {**notes, "versions": library_versions()}
+    with claiming(session, lambda: Store.open(out.path, out.command, identity, notes).manifest) as manifest:
+        yield Work(Store(out.path, manifest), session)

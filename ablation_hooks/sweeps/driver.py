@@ -14,7 +14,6 @@ from ablation_hooks.engine.runner import Runner
 from ablation_hooks.engine.screen import screening
 from ablation_hooks.engine.verification import verified_runner
 from ablation_hooks.hooks.registry import Hook
-from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import evaluating, layout_of
 from ablation_hooks.runs.counts import truncation
 from ablation_hooks.runs.kept_columns import write_columns
@@ -26,6 +25,7 @@ from ablation_hooks.runs.units import unit_path, write_unit
 from ablation_hooks.runtime.devices import fast_precision, full_precision, taking_threads, unit_size
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for, say
+from ablation_hooks.runtime.quiet import silence_loading
 from ablation_hooks.runtime.work import Session, claiming
 from ablation_hooks.sweeps.arguments import Arguments
 from ablation_hooks.sweeps.folder import default_folder, model_of_folder, opened, wanted_manifest
@@ -84,8 +84,8 @@ class _Sweep:
         self._references = References(self._folder, task, hook, layout, self._settings.seed)
 
     def run(self, processes: Processes, console: Console) -> Run:
-        settings = self._settings
-        with claiming(self._folder, "run", self._open, processes, console) as (session, (manifest, has_results)):
+        settings, session = self._settings, Session(OutFolder(self._folder, "run"), processes, console)
+        with claiming(session, self._open) as (manifest, has_results):
             items = {
                 language: shuffled(sample.clusters, settings.seed)[: settings.limit]
                 for language, sample in self._task.samples.items()

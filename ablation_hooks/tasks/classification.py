@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ablation_hooks.data.registry import get_task
+from ablation_hooks.data.reuse import reuse_warning
 from ablation_hooks.data.sources import locate
 from ablation_hooks.data.splits import Split, data_notes, data_warnings, pairing_of, read_split
 from ablation_hooks.data.tokens import count_tokens
@@ -21,7 +22,7 @@ from ablation_hooks.modeling.classifiers import classifier_of, looks_untrained
 from ablation_hooks.modeling.label_check import checked_order
 from ablation_hooks.modeling.loading import Loaded, usable_length
 from ablation_hooks.runs.counts import token_warnings
-from ablation_hooks.runs.training_record import languages_seen, reuse_warning
+from ablation_hooks.runs.training_record import languages_seen
 from ablation_hooks.tasks.base import BaseTask, Model, Sample
 from ablation_hooks.tasks.tokenizing import tokenized
 

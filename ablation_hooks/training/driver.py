@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import cast
@@ -16,7 +16,6 @@ from transformers import set_seed
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.loading import usable_length
-from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import unwrapped
 from ablation_hooks.options import flag
 from ablation_hooks.runs.identity import library_versions, refuse_differences
@@ -24,8 +23,8 @@ from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.training_record import FILE_NAME, FORMAT, Record, read_to_resume, write_record
 from ablation_hooks.runs.unlisted import MODEL_FILES
 from ablation_hooks.runtime.devices import full_precision
-from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import metering, say
+from ablation_hooks.runtime.work import claiming, starting
 from ablation_hooks.training import data
 from ablation_hooks.training.model import Start, starting_point
 from ablation_hooks.training.recipe import Recipe
@@ -38,27 +37,22 @@ _MAY_CHANGE = ("model", "task", "data", "preset", "languages", "validate_on")
 
 def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
     """Every process of `accelerate launch` makes the call. The same call again resumes."""
-    out = OutFolder(folder, "finetune")
-    _check(out)
-    task, processes = get_task(recipe.task), Processes()
-    console = console if processes.is_main else Console(quiet=True)
-    if recipe.batch_size % processes.count:
-        raise UserError(
-            f"--batch-size {recipe.batch_size} does not divide among {processes.count} processes. Give a multiple."
-        )
-    with ExitStack() as stack:
-        stack.enter_context(full_precision(processes.device))
-        stack.enter_context(silence_loading())
+    with starting(folder, "finetune", console) as session:
+        _check(session.out)
+        task, count = get_task(recipe.task), session.processes.count
+        if recipe.batch_size % count:
+            raise UserError(
+                f"--batch-size {recipe.batch_size} does not divide among {count} processes. Give a multiple."
+            )
         training, validation = data.parts(task, recipe)
         set_seed(recipe.seed % 2**32)
         start = starting_point(recipe, task)
         wanted = _wanted(recipe, start, training, validation) | {"task": task.task}
-        if processes.is_main:
-            stack.enter_context(out.claimed())
-        record, step = processes.broadcast("opened", lambda: _opened(folder, wanted))
-        if record["finished"]:
-            say(console, f"{folder} is trained already.")
-        else:
+        console, processes = session.console, session.processes
+        with claiming(session, lambda: _opened(folder, wanted)) as (record, step):
+            if record["finished"]:
+                say(console, f"{folder} is trained already.")
+                return record
             _announce(console, record, folder)
             length = usable_length(unwrapped(start.model), recipe.max_length)
             for note in data.review(training, validation, start.tokenizer, length) if processes.is_main else ():
@@ -67,8 +61,10 @@ def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
             rows = [data.encoded(part, start.tokenizer, length, outputs) for part in training]
             checks = {part.language: data.encoded(part, start.tokenizer, length, outputs) for part in validation}
             trainer = TaskTrainer(start, recipe, rows, checks, folder / CHECKPOINTS, processes)
-            place = f"{processes.count} process(es) on {processes.device.type}"
-            say(console, f"{trainer.steps:,} steps; {place}, in {trainer.precision}.")
+            say(
+                console,
+                f"{trainer.steps:,} steps; {count} process(es) on {processes.device.type}, in {trainer.precision}.",
+            )
             # Again, since Accelerate turns TF32 on if its config asks for torch.compile.
             with full_precision(processes.device):
                 _train(trainer, folder, step, console)
@@ -76,13 +72,11 @@ def finetune(recipe: Recipe, folder: Path, console: Console) -> Record:
             record["best_step"] = trainer.state.best_global_step
             processes.barrier("trained")
             if processes.is_main:
-                _keep_best(out, start, record)
-        processes.finish()
+                _keep_best(session.out, start, record)
     return record
 
 
 def _check(out: OutFolder) -> None:
-    out.check()
     if not (out.path / FILE_NAME).exists():
         # Whatever else lay there would be taken for a part of the model.
         for path in sorted(out.path.glob("[!.]*")):

@@ -112,7 +112,7 @@ class TaskTrainer(Trainer):
         ]
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        return _Fixed(self._order)
+        return self._order
 
     def _accuracies(self, outputs: Any) -> dict[str, float]:
         if not np.isfinite(outputs.predictions).all():
@@ -151,17 +151,6 @@ class _Checkpointing(TrainerCallback):
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._saved = time.monotonic()
-
-
-class _Fixed(torch.utils.data.Sampler):
-    def __init__(self, order: np.ndarray) -> None:
-        self._order = order
-
-    def __iter__(self) -> Any:
-        return map(int, self._order)
-
-    def __len__(self) -> int:
-        return len(self._order)
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:

@@ -13,7 +13,7 @@ from tiny import LABELS, demo_rows
 
 from ablation_hooks import UserError
 from ablation_hooks.data.splits import are_parallel
-from ablation_hooks.modeling.quiet import silence_loading
+from ablation_hooks.runtime.quiet import silence_loading
 
 
 def publish(hub, first=0):

@@ -10,8 +10,8 @@ import torch
 from tiny import LABELS, assert_same_rows, batch, classifier, demo_rows, save_checkpoint, tokenizer, write_data
 
 from ablation_hooks import UserError, prune, sweep
+from ablation_hooks.data.reuse import reuse_warning
 from ablation_hooks.modeling import label_check
-from ablation_hooks.runs.training_record import reuse_warning
 
 TRUE = ["neutral", "contradiction", "entailment"]
 RIGHT = "--label-order neutral,contradiction,entailment scores 100%"

@@ -13,14 +13,10 @@ from rich.console import Console
 from ablation_hooks.digests import digest, seed_of
 from ablation_hooks.engine.linear import fast_linears
 from ablation_hooks.errors import UserError
-from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.runs.identity import library_versions
-from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import Arrays
-from ablation_hooks.runtime.devices import float_precision, full_precision, taking_threads
-from ablation_hooks.runtime.processes import Processes
-from ablation_hooks.runtime.progress import console_for
-from ablation_hooks.runtime.work import Piece, Work, working_in
+from ablation_hooks.runtime.devices import float_precision, taking_threads
+from ablation_hooks.runtime.work import Piece, Session, Work, starting, working_in
 from ablation_hooks.studies.language_id.cloze import Clozes, read_masked
 from ablation_hooks.studies.language_id.corpus import read_corpus
 from ablation_hooks.studies.language_id.dictionaries import read_dictionaries, words_by_language
@@ -56,17 +52,13 @@ def study_language_id(
         raise UserError("study_language_id() takes a model's name or folder. Save yours with save_pretrained.")
     if model:
         options["model"] = model
-    return run(Settings.of(options), Path(out).expanduser(), console_for(progress))
+    settings = Settings.of(options)
+    with starting(out, COMMAND, progress) as session:
+        return _study(settings, session)
 
 
-def run(settings: Settings, out: Path, progress: Console) -> LanguageIdResults:
-    processes = Processes()
-    with full_precision(processes.device), silence_loading():
-        return _study(settings, out, processes, progress)
-
-
-def _study(settings: Settings, out: Path, processes: Processes, progress: Console) -> LanguageIdResults:
-    OutFolder(out, COMMAND).check()
+def _study(settings: Settings, session: Session) -> LanguageIdResults:
+    processes = session.processes
     corpus = read_corpus(Path(settings.data).expanduser(), settings.languages, settings.code_mixed)
     clozes, words = _test_data(settings)
     loaded = load_masked_lm(settings.model, processes.device)
@@ -98,7 +90,7 @@ def _study(settings: Settings, out: Path, processes: Processes, progress: Consol
     count = settings.direction_count
     resolved = asdict(settings) | {"layer": layer, "fit_layer": fit_layer, "directions": count, "dtype": precision}
     del resolved["sentence"]
-    with working_in(out, COMMAND, identity, {"settings": resolved}, processes, progress) as work:
+    with working_in(session, identity, {"settings": resolved}) as work:
         # bf16 would round a logit of 40 to a quarter of a nat, so the vocabulary's head stays in fp32.
         with fast_linears(model, "fp32"), fast_linears(model.base_model, precision):
             fitted = _classifiers(work, model, samples, fit_layer, count, subwords.padding)

@@ -1,6 +1,5 @@
 """`compare_depths`: train each shape alike, translate the test text with it, and time it against the others."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -16,12 +15,8 @@ from ablation_hooks.digests import digest
 from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.generators import translation_model
-from ablation_hooks.modeling.quiet import silence_loading
-from ablation_hooks.runs.out_folder import OutFolder
-from ablation_hooks.runtime.devices import described, full_precision, taking_threads
-from ablation_hooks.runtime.processes import Processes
-from ablation_hooks.runtime.progress import console_for
-from ablation_hooks.runtime.work import Piece, Work, working_in
+from ablation_hooks.runtime.devices import described, taking_threads
+from ablation_hooks.runtime.work import Piece, Session, Work, starting, working_in
 from ablation_hooks.studies.translation.decoding import BEAMS, batches_of, timed, translate, translations
 from ablation_hooks.studies.translation.options import DepthOptions, shape_of
 from ablation_hooks.studies.translation.parts import read_parts
@@ -62,25 +57,24 @@ def compare_depths(*, progress: bool | Console = False, **options: Any) -> Depth
     `options` are those of `ablate translation depth`, as in `source="train.en", target="train.de", out="depth",
     shapes=["6-6", "10-2"]`. Under `accelerate launch`, every process makes the call, and they share each update.
     """
-    settings, processes = DepthOptions.of(options), Processes()
-    console = console_for(progress)
-    folder = Path(settings.out)
-    OutFolder(folder, COMMAND).check(
+    settings = DepthOptions.of(options)
+    with starting(settings.out, COMMAND, progress) as session:
+        return _study(settings, session)
+
+
+def _study(settings: DepthOptions, session: Session) -> DepthResults:
+    folder, processes = session.out.path, session.processes
+    session.out.check(
         *(name for shape in settings.shapes for name in (f"models/{shape}/", f"translations/{shape}.txt")),
         inputs=(settings.source, settings.target, settings.test_source, settings.test_target),
     )
     training, test, notes = read_parts(settings)
     identity = settings.flags(*_FIXED) | {"the training text": training.digest()}
-    with (
-        full_precision(processes.device),
-        silence_loading(),
-        working_in(folder, COMMAND, identity, {"settings": asdict(settings)}, processes, console) as work,
-    ):
+    with working_in(session, identity, {"settings": asdict(settings)}) as work:
         encoding = _encoding(work, settings, training)
         learned, tested = _whole(encoding.tokens(training), settings, notes), encoding.tokens(test)
         notes += encoding.warnings(tested, "test pairs")
-        for note in notes if processes.is_main else ():
-            warnings.warn(note, stacklevel=2)
+        session.warn(notes)
         records = {name: trained(work, settings, shape_of(name), encoding, learned) for name in settings.shapes}
         models, texts = _translated(work, settings, encoding, tested, test)
         rows = shuffled(test.lines, settings.seed)[: settings.timed]

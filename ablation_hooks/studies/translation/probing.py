@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -20,13 +19,9 @@ from ablation_hooks.data.directions import direction_of
 from ablation_hooks.digests import digest, seed_of
 from ablation_hooks.engine.linear import fast_linears
 from ablation_hooks.modeling.generators import translation_model
-from ablation_hooks.modeling.quiet import silence_loading
-from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import Arrays
-from ablation_hooks.runtime.devices import float_precision, full_precision, taking_threads, token_budget
-from ablation_hooks.runtime.processes import Processes
-from ablation_hooks.runtime.progress import console_for
-from ablation_hooks.runtime.work import Piece, Work, working_in
+from ablation_hooks.runtime.devices import float_precision, taking_threads, token_budget
+from ablation_hooks.runtime.work import Piece, Work, starting, working_in
 from ablation_hooks.studies.translation.accuracies import ProbeResults, Tested, probe_results
 from ablation_hooks.studies.translation.batches import by_length, endless
 from ablation_hooks.studies.translation.options import ProbeOptions
@@ -54,24 +49,20 @@ def probe_translation(
     `model` is a model, which is left as it was, or the name of one. `options` are those of `ablate translation probe`,
     as in `source="train.en", target="train.de", out="probes"`. Under `accelerate launch`, every process makes the call.
     """
-    settings, processes = ProbeOptions.of(options), Processes()
-    console = console_for(progress)
-    folder = Path(settings.out)
-    OutFolder(folder, COMMAND).check()
-    direction = direction_of(settings.languages, Path(settings.source), Path(settings.target))
-    known, test, notes = read_parts(settings)
-    training, validation = held_out(known, _VALIDATION_SHARE, _MOST_VALIDATED, settings.seed, "validation")
-    with full_precision(processes.device):
-        with silence_loading():
-            loaded = translation_model(model, tokenizer, processes.device)
-            frozen = Frozen(_for_probing(copy.deepcopy(loaded.model) if isinstance(model, nn.Module) else loaded.model))
+    settings = ProbeOptions.of(options)
+    with starting(settings.out, COMMAND, progress) as session:
+        processes = session.processes
+        direction = direction_of(settings.languages, Path(settings.source), Path(settings.target))
+        known, test, notes = read_parts(settings)
+        training, validation = held_out(known, _VALIDATION_SHARE, _MOST_VALIDATED, settings.seed, "validation")
+        loaded = translation_model(model, tokenizer, processes.device)
+        frozen = Frozen(_for_probing(copy.deepcopy(loaded.model) if isinstance(model, nn.Module) else loaded.model))
         encoding = Encoding(frozen.model.config, loaded.tokenizer, direction, settings.prefix, settings.max_length)
         parts = {"training": training, "validation": validation, "test": test}
         tokens = {name: encoding.tokens(pairs) for name, pairs in parts.items()}
         notes += [warning for name in parts for warning in encoding.warnings(tokens[name], f"{name} pairs")]
         notes = list(dict.fromkeys(notes))
-        for note in notes if processes.is_main else ():
-            warnings.warn(note, stacklevel=2)
+        session.warn(notes)
         identity = settings.flags(*_FIXED) | {
             "--prefix": encoding.prefix,
             "--languages": str(direction) if hasattr(loaded.tokenizer, "tgt_lang") else None,
@@ -87,7 +78,7 @@ def probe_translation(
             "pairs": {name: len(pairs) for name, pairs in parts.items()},
             "settings": asdict(settings),
         }
-        with working_in(folder, COMMAND, identity, about, processes, console) as work:
+        with working_in(session, identity, about) as work:
             study = _Study(work, settings, frozen, encoding, about["precision"])
             losses = study.train(tokens["training"])
             strengths = study.strengths(tokens["validation"])

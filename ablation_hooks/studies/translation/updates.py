@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 import torch
-import torch.distributed as distributed
+from accelerate.utils import reduce
 from torch import Tensor
 
 from ablation_hooks.digests import seed_of
@@ -92,7 +92,7 @@ def _gradient(work: Work, plan: TrainingPlan, update: int, batches: list[np.ndar
             with seeded(seed_of(plan.seed, update, number), sums.device):
                 sums[-2:] += torch.stack([each.detach().float() for each in plan.backward(rows)])
     if count > 1:
-        distributed.all_reduce(sums)
+        sums.copy_(reduce(sums, "sum"))
     loss, tokens = sums[-2:].tolist()
     size = float(sums[:-2].norm()) / tokens
     if not math.isfinite(loss + size):

@@ -15,14 +15,10 @@ from ablation_hooks.digests import digest
 from ablation_hooks.engine.linear import fast_linears
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.loading import Loaded
-from ablation_hooks.modeling.quiet import silence_loading
 from ablation_hooks.modeling.sites import layout_of
-from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.store import Arrays
-from ablation_hooks.runtime.devices import float_precision, full_precision, taking_threads
-from ablation_hooks.runtime.processes import Processes
-from ablation_hooks.runtime.progress import console_for
-from ablation_hooks.runtime.work import working_in
+from ablation_hooks.runtime.devices import float_precision, taking_threads
+from ablation_hooks.runtime.work import Session, starting, working_in
 from ablation_hooks.studies.masked_lm import load_masked_lm, longest_input
 from ablation_hooks.studies.winograd import tables
 from ablation_hooks.studies.winograd.answer import answered, typed_schema
@@ -45,20 +41,16 @@ def winograd_heads(
     **options: Any,
 ) -> WinogradResults:
     """Finds the heads that resolve pronouns. `options` are those of `ablate winograd`; `out` keeps the costly work."""
-    settings, processes = Settings.of(options), Processes()
-    with full_precision(processes.device), silence_loading():
-        return _study(
-            model, Path(data).expanduser(), Path(out).expanduser(), settings, processes, console_for(progress)
-        )
+    settings = Settings.of(options)
+    with starting(out, "winograd", progress) as session:
+        return _study(fspath(model), Path(data).expanduser(), settings, session)
 
 
-def _study(
-    model: str | PathLike[str], data: Path, folder: Path, settings: Settings, processes: Processes, progress: Console
-) -> WinogradResults:
-    OutFolder(folder, "winograd").check()
+def _study(model: str, data: Path, settings: Settings, session: Session) -> WinogradResults:
+    processes = session.processes
     by_line, headings = read_schemas(data)
     loaded = load_masked_lm(
-        fspath(model),
+        model,
         processes.device,
         head_needed=not settings.attention_only,
         cure=", or add --attention-only",
@@ -82,7 +74,7 @@ def _study(
     }
     notes = {"settings": {"model": loaded.name, "data": fspath(data), **asdict(settings)}}
 
-    with working_in(folder, "winograd", identity, notes, processes, progress) as work:
+    with working_in(session, identity, notes) as work:
         scorer = Scorer(work, loaded.model, loaded.tokenizer.mask_token_id, located)
         with fast_linears(loaded.model, "fp32"):
             attention = {name: _margins(values) for name, values in scorer.attention().items()}
