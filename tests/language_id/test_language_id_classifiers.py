@@ -95,7 +95,7 @@ def test_the_states_are_the_layers_output(layer):
     sentences = [[(word("aa", n), 0), (word("bb", n), 1)] * (1 + n % 3) for n in range(8)]
     passages = sample_words(sentences, Subwords(tokenizer()), 32, None, rng).passages[::-1]
     with torch.no_grad():
-        found = collect_states(model, passages, layer, 0)["states"]
+        found = collect_states(model, passages, layer)["states"]
         alone = [model(torch.tensor([one.ids]), output_hidden_states=True).hidden_states for one in passages]
     expected = torch.cat([states[layer + 1][0, one.positions] for states, one in zip(alone, passages, strict=True)])
     np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -56,7 +56,9 @@ def score(model, sentence, ids):
     return predicted(model, sentence, len(ids))[range(len(ids)), list(ids)].mean()
 
 
-@pytest.mark.parametrize(("family", "layer"), [("bert", 2), ("xlm-roberta", 0), ("distilbert", 1), ("modernbert", 2)])
+@pytest.mark.parametrize(
+    ("family", "layer"), [("bert", 2), ("xlm-roberta", 0), ("distilbert", 1), ("modernbert", 2), ("deberta-v2", 1)]
+)
 def test_the_scores_are_the_plain_loops(family, layer, data, tmp_path, monkeypatch):
     seen = []
     monkeypatch.setattr(driver, "gathered", lambda trials, parts: scoring.gathered(seen.extend(trials) or seen, parts))

@@ -79,7 +79,7 @@ def test_attention_equals_single_passes(given, model):
 def test_language_model_scores_equal_single_passes(precision, tolerance, given, model):
     # The last row's candidates are masked alike.
     rows = [*located(given)[1][:6], locate(Schema("en", "bado kifa it zu.", "it", ("bado", "kifa")), tokenizer(), 40)]
-    with fast_linears(model, precision):
+    with fast_linears(model.base_model, precision):
         scores = passes.masked_scores(model, rows, MASK, whole=True) | passes.likelihoods(model, rows, MASK)
     for index, side in np.ndindex(len(rows), 2):
         tokens, _, candidate, _ = rows[index].filled[side]

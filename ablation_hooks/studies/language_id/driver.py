@@ -93,7 +93,7 @@ def _study(settings: Settings, session: Session) -> LanguageIdResults:
     with working_in(session, identity, {"settings": resolved}) as work:
         # bf16 would round a logit of 40 to a quarter of a nat, so the vocabulary's head stays in fp32.
         with fast_linears(model, "fp32"), fast_linears(model.base_model, precision):
-            fitted = _classifiers(work, model, samples, fit_layer, count, subwords.padding)
+            fitted = _classifiers(work, model, samples, fit_layer, count)
             origin = fit_layer, settings.model, loaded.fingerprints["weights"], model.config.vocab_size
             directions = LanguageDirections(
                 fitted["vectors"], settings.languages, layer, settings.alpha, count, *origin
@@ -151,7 +151,7 @@ def _rng(seed: int, split: str) -> np.random.Generator:
     return np.random.default_rng(seed_of(seed, split))
 
 
-def _classifiers(work: Work, model: Any, samples: Mapping[str, Sample], layer: int, count: int, padding: int) -> Arrays:
+def _classifiers(work: Work, model: Any, samples: Mapping[str, Sample], layer: int, count: int) -> Arrays:
     rounds = max(count, _FEWEST_CLASSIFIERS)
     name, pieces, states = f"classifiers/{rounds}", {}, {}
     # The states are large. They are read only if the classifiers are missing, so a user may delete them.
@@ -159,7 +159,7 @@ def _classifiers(work: Work, model: Any, samples: Mapping[str, Sample], layer: i
         for split, sample in samples.items():
             for start in range(0, len(sample.passages), _PASSAGES_IN_A_PIECE):
                 own = sample.passages[start : start + _PASSAGES_IN_A_PIECE]
-                compute, cost = partial(collect_states, model, own, layer, padding), sum(len(one.ids) for one in own)
+                compute, cost = partial(collect_states, model, own, layer), sum(len(one.ids) for one in own)
                 pieces[f"states/{split}-{digest(own)}"] = Piece(compute, cost)
         states = work.compute("Collecting the words' states", pieces)
 

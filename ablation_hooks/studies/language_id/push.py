@@ -83,7 +83,10 @@ def blocks_of(model: nn.Module) -> list[nn.Module]:
     places = places_of(model)
     if any(layer.stack for layer in places):
         raise UserError(f"{type(unwrapped(model)).__name__} is an encoder-decoder. Push a masked language model.")
-    return [place.block for place in places.values()]
+    blocks = [place.block for place in places.values()]
+    if len(set(blocks)) < len(blocks):
+        raise UserError(f"{type(unwrapped(model)).__name__}'s layers are one shared module. Push another model.")
+    return blocks
 
 
 def block_at(model: nn.Module, layer: int, option: str = "--layer") -> nn.Module:

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ablation_hooks.engine.replay import LayerCache
 from ablation_hooks.errors import UserError
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.studies.language_id.directions import LanguageDirections
-from ablation_hooks.studies.language_id.encoder import Halves, batches
-from ablation_hooks.studies.language_id.push import pushed
+from ablation_hooks.studies.language_id.push import blocks_of, editing_output, pushed
 from ablation_hooks.studies.language_id.scores import CONDITIONS, WORDS, Condition
 from ablation_hooks.studies.language_id.subwords import Ids, Subwords
 from ablation_hooks.studies.language_id.trials import Trial
-from ablation_hooks.studies.masked_lm import vocabulary_logits
+from ablation_hooks.studies.masked_lm import batches, vocabulary_logits
 
 # Enough rows to make it worth reading the vocabulary's matrix, and few enough for their logits to fit in memory.
 _ROWS_AT_ONCE = 192
@@ -80,17 +80,22 @@ class Scorer:
         real = torch.tensor(self.directions.vectors[: self.directions.count])
         random = torch.stack([random_directions(trial.seed, *real.shape) for trial in trials])
         states: dict[Gap, Tensor] = {}
-        for rows, inputs in batches(sequences, self.subwords.padding, self.model.device):
-            halves, own = Halves(self.model, inputs, self.directions.layer), random[[gaps[row][0] for row in rows]]
-            in_gap = inputs["input_ids"] == self.subwords.mask
-            at_masks = [halves.finish(partial(self._edit, each, real, own))[in_gap] for each in CONDITIONS]
+        lower = blocks_of(self.model)[: self.directions.layer + 1]
+        cache = LayerCache(lower)
+        for rows, batch in batches(self.model, sequences):
+            own, in_gap = random[[gaps[row][0] for row in rows]], batch["input_ids"] == self.subwords.mask
+            with cache.recording():  # The first condition is the untouched model.
+                at_masks = [self.model.base_model(**batch).last_hidden_state[in_gap]]
+            for condition in CONDITIONS[1:]:
+                push = editing_output(lower[-1], partial(self._edit, condition, real, own))
+                # No copies are needed, since the push makes a new tensor.
+                with cache.replaying(len(lower), lambda output: output), push:
+                    at_masks.append(self.model.base_model(**batch).last_hidden_state[in_gap])
             parts = torch.stack(at_masks).split([gaps[row][1] for row in rows], dim=1)
             states |= {gaps[row]: part for row, part in zip(rows, parts, strict=True)}
         return states
 
     def _edit(self, condition: Condition, real: Tensor, random: Tensor, hidden: Tensor) -> Tensor:
-        if condition.intervention == "none":
-            return hidden
         strength = 0 if condition.towards is None else self.directions.alpha * (2 * condition.towards - 1)
         along = random if condition.intervention == "random_same_step" else None
         return pushed(hidden, random if condition.intervention == "random" else real, strength, along)

@@ -6,18 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from ablation_hooks.engine.replay import LayerCache, replacing_forward
 from ablation_hooks.errors import UserError
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.studies.language_id.corpus import NEITHER, Sentence
-from ablation_hooks.studies.language_id.encoder import Halves, batches
+from ablation_hooks.studies.language_id.push import blocks_of
 from ablation_hooks.studies.language_id.subwords import Ids, Subwords
+from ablation_hooks.studies.masked_lm import batches
 
 MASKED_SHARE = 0.15
 
 
 @dataclass(frozen=True)
 class Passage:
-    """A sentence as the model gets it, and the positions and labels of the words that were drawn."""
+    """A sentence as the model gets it, and the positions and labels of the words that were drawn.
+
+    Stored pieces are named by its `repr`, so its name and fields belong to the stored format.
+    """
 
     ids: Ids
     positions: list[int]
@@ -72,11 +77,18 @@ def sample_words(
     )
 
 
-def collect_states(model: Any, passages: Sequence[Passage], layer: int, padding: int) -> Arrays:
+def collect_states(model: Any, passages: Sequence[Passage], layer: int) -> Arrays:
     """`states` is `[word, width]`, in the order of the passages and their positions."""
     states: dict[int, np.ndarray] = {}
-    for places, inputs in batches([passage.ids for passage in passages], padding, model.device):
-        for place, state in zip(places, Halves(model, inputs, layer).state.cpu().numpy(), strict=True):
+    blocks = blocks_of(model)
+    cache = LayerCache([blocks[layer]])
+    skipped = dict.fromkeys(blocks[layer + 1 :], lambda *_, **__: cache.outputs[0])
+    for places, batch in batches(model, [passage.ids for passage in passages]):
+        with cache.recording(), replacing_forward(skipped):
+            model.base_model(**batch)
+        (output,) = cache.outputs
+        hidden = output[0] if isinstance(output, tuple | list) else output
+        for place, state in zip(places, hidden.cpu().numpy(), strict=True):
             states[place] = state[passages[place].positions]
     return {"states": np.concatenate([states[place] for place in range(len(passages))])}
 

@@ -15,7 +15,6 @@ class Subwords:
         self._tokenizer = tokenizer
         self.mask: int = tokenizer.mask_token_id
         self.unknown: int | None = tokenizer.unk_token_id
-        self.padding: int = tokenizer.pad_token_id or 0
         framed = tuple(tokenizer(tokenizer.mask_token)["input_ids"])
         place = framed.index(self.mask)
         self.opening, self.closing = framed[:place], framed[place + 1 :]

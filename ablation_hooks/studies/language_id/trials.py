@@ -20,6 +20,8 @@ DRAWS = 10
 
 @dataclass(frozen=True)
 class Trial:
+    """Stored pieces are named by its `repr`, so its name and fields belong to the stored format."""
+
     template: int
     """Its language's place in the pair."""
     item: int

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from ablation_hooks.modeling.loading import Loaded
+from ablation_hooks.studies.masked_lm import batches
 from ablation_hooks.studies.winograd import passes
 from ablation_hooks.studies.winograd.locating import Located
 from ablation_hooks.studies.winograd.probes import alternated
@@ -40,8 +41,9 @@ def answered(
     scores = pd.DataFrame({"candidate": schema.candidates, "probe": features[:, top] @ weights})
     if with_masked_lm:
         scores["masked_lm"] = passes.masked_scores(model, [row], tokenizer.mask_token_id, whole=False)["candidate"][0]
+    ((_, batch),) = batches(model, [row.tokens])
     attention = pd.DataFrame(
-        passes.attention_maps(model, [row.tokens])[0, top][:, row.pronoun].mean(axis=1),
+        passes.attention_maps(model, batch)[0, top][:, row.pronoun].mean(axis=1),
         index=[names[head] for head in top],
         columns=tokenizer.convert_ids_to_tokens(list(row.tokens)),
     )

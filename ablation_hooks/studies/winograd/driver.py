@@ -87,7 +87,8 @@ def _study(model: str, data: Path, settings: Settings, session: Session) -> Wino
         marks, ablation, precision = dict(tables.attention_marks(rows, protocols, attention["to_pronoun"])), None, None
         if not settings.attention_only:
             precision = float_precision(settings.dtype, processes.device, loaded.model.config.hidden_size)
-            with fast_linears(loaded.model, precision):
+            # bf16 would round a logit of 40 to a quarter of a nat, so the vocabulary's head stays in fp32.
+            with fast_linears(loaded.model.base_model, precision):
                 scores = scorer.masked(precision)
                 conditions = _conditions(names, top, settings)
                 ablated = {name: _margins(scorer.ablated(precision, name)) for name in conditions}
