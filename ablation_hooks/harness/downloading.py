@@ -11,7 +11,7 @@ import datasets
 from lm_eval.api.task import ConfigurableTask
 
 from ablation_hooks.data.hub import Repository
-from ablation_hooks.harness.sweep.languages import split_of
+from ablation_hooks.harness.languages import split_of
 
 
 @contextmanager
