@@ -23,7 +23,7 @@ def agreement_table(reliability: Reliability) -> pd.DataFrame:
     row: dict[str, float | np.ndarray] = {
         "languages": len(profiles.languages),
         "conditions": len(profiles.conditions),
-        "items": int(np.median(profiles.sizes.sum(axis=0))),
+        "items": int(np.median(profiles.sizes.sum(axis=0).round())),
         "same_items": np.nan,
         "same_items_half": np.nan,
     }

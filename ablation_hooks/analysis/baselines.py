@@ -1,30 +1,53 @@
 """The model with no head ablated, and whether it is above chance."""
 
+from collections.abc import Mapping
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.analysis.intervals import Totals, bounded_interval, log_interval, wilson_interval
-from ablation_hooks.analysis.measures import MacroF1, all_or_nothing, available_measures
+from ablation_hooks.analysis.intervals import Totals, bounded_interval, log_interval, t_interval, wilson_interval
+from ablation_hooks.analysis.measures import MacroF1, available_measures, weights_of
 from ablation_hooks.analysis.scores import Block, ItemScores
-from ablation_hooks.analysis.settings import OVERALL
+from ablation_hooks.analysis.settings import OVERALL, Measure
+from ablation_hooks.errors import UserError
 
 
 def baseline_table(scores: ItemScores) -> pd.DataFrame:
     blocks = {language: block.take(columns=np.empty(0, int)) for language, block in scores.languages.items()}
     pools = {language: [block] for language, block in blocks.items()} | {OVERALL: list(blocks.values())}
-    measures, binary = available_measures(scores), all_or_nothing(scores)
-    return pd.DataFrame([{"language": name} | _row(pool, scores, measures, binary) for name, pool in pools.items()])
+    measures, row = available_measures(scores), _of_metrics if scores.metrics else _of_classifier
+    return pd.DataFrame([{"language": name} | row(pool, scores, measures) for name, pool in pools.items()])
 
 
-def _row(blocks: list[Block], scores: ItemScores, measures: list[str], binary: bool) -> dict[str, Any]:
+def _of_metrics(blocks: list[Block], scores: ItemScores, measures: Mapping[str, Measure]) -> dict[str, Any]:
+    def totals(block: Block, measure: Measure) -> Totals:
+        assert block.metrics is not None and block.weights is not None
+        values = block.metrics[measure.name] - measure.lowest * block.weights[measure.name][:, None]
+        return Totals.of(values / measure.scale, block.clusters, scores.clusters, weights_of(block, measure))
+
+    row: dict[str, Any] = {}
+    for name, measure in measures.items():
+        own = reduce(add, (totals(block, measure) for block in blocks))
+        row = row or {"n": own.n[0], "clusters": own.clusters[0]}
+        ends = wilson_interval(own) if measure.moves == "flips" else t_interval(own.mean, own.error, own.df)[:2]
+        for column, value in zip((name, f"{name}_low", f"{name}_high"), (own.mean, *ends), strict=True):
+            if column in row:
+                raise UserError(f"The metric `{name}` clashes with the baselines' column `{column}`. Rename it.")
+            row[column] = measure.lowest + measure.scale * value[0]
+    return row
+
+
+def _of_classifier(blocks: list[Block], scores: ItemScores, measures: Mapping[str, Measure]) -> dict[str, Any]:
     clusters = np.concatenate([block.clusters for block in blocks])
 
     def totals(values: list[Any]) -> Totals:
         return Totals.of(np.concatenate(values), clusters, scores.clusters)
 
     score = totals([block.score for block in blocks])
+    binary = measures["accuracy"].moves == "flips"
     low, high = wilson_interval(score) if binary else bounded_interval(score, lowest=0)[:2]
     row = {"n": score.n[0], "clusters": score.clusters[0], "accuracy": score.mean[0], "low": low[0], "high": high[0]}
     row |= {f"{measure}{end}": np.nan for measure in ("macro_f1", "logprob") for end in ("", "_low", "_high")}

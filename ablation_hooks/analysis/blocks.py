@@ -1,5 +1,6 @@
 """One language's rows, checked and laid out as items by conditions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +9,16 @@ import pandas as pd
 
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.calibration import calibrated_changes
+from ablation_hooks.analysis.metrics import values_of
 from ablation_hooks.analysis.scores import Block
 from ablation_hooks.conditions import BASELINE, condition_order, parse_term
 from ablation_hooks.data.delimited import column_key
 from ablation_hooks.errors import UserError
+from ablation_hooks.runs.metrics import Metric
 
 ROUNDING = 1e-4
 NO_VALUE = "(empty)"
+ANY_COLUMN = "For a metric of any other kind, name its column with --measure, or `measure=`."
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Names:
 
 
 def read_block(
-    rows: pd.DataFrame, language: str, labels: Names, by: str | None, subsets: Names
+    rows: pd.DataFrame, language: str, labels: Names, by: str | None, subsets: Names, metrics: Sequence[Metric]
 ) -> tuple[Block, list[str]]:
     """The block, its clusters still by name, and its conditions. `subsets` numbers the values of the column `by`."""
     item, items = _in_order(*cells.required_names(rows, "item", fold=False), key=natural_order)
@@ -65,19 +69,36 @@ def read_block(
     if cells.optional_names(rows, "cluster")[1]:
         codes, cluster_names = cells.required_names(rows, "cluster", fold=False)
         clusters = np.array(cluster_names, object)[layout.per_item(codes, "cluster")]
+    arrays = _of_metrics(layout, metrics) if metrics else _of_classifier(layout, labels)
+    if by is not None:
+        codes, names = cells.names(rows[by])
+        subset = np.array([*map(subsets.code, names), subsets.code(NO_VALUE) if (codes < 0).any() else -1])
+        arrays["subset"] = layout.per_item(subset[codes], by)
+    return Block(pd.Index(items), clusters, **arrays), conditions
+
+
+def _of_classifier(layout: _Layout, labels: Names) -> dict[str, np.ndarray]:
+    rows = layout.rows
     label, prediction = _label_codes(rows, "label", labels), _label_codes(rows, "prediction", labels)
-    score = _score(rows, label, prediction)
-    arrays = _screen(layout)
+    arrays = {"score": layout.spread(_score(rows, label, prediction), np.nan)} | _screen(layout)
     if label is not None and prediction is not None and (label >= 0).all():
         arrays |= {"label": layout.per_item(label, "label"), "prediction": layout.spread(prediction, -1)}
     if (logprob := _logprob(rows, "logprob")) is not None:
         arrays["logprob"] = layout.spread(logprob, np.nan)
         arrays |= _from_every_label(layout, logprob)
-    if by is not None:
-        codes, names = cells.names(rows[by])
-        subset = np.array([*map(subsets.code, names), subsets.code(NO_VALUE) if (codes < 0).any() else -1])
-        arrays["subset"] = layout.per_item(subset[codes], by)
-    return Block(pd.Index(items), clusters, layout.spread(score, np.nan), **arrays), conditions
+    return arrays
+
+
+def _of_metrics(layout: _Layout, metrics: Sequence[Metric]) -> dict[str, np.ndarray]:
+    if (exact := cells.flags(layout.rows, "exact")) is not None and not exact.all():
+        cells.refuse(layout.rows, ~exact, "exact", "A screen's estimates are no measurements. Run with --mode exact.")
+    fields = np.dtype([(metric.name, np.float64) for metric in metrics])
+    values, weights = np.empty(layout.shape, fields), np.empty(layout.shape[0], fields)
+    for metric in metrics:
+        own, weight = values_of(layout.rows, metric)
+        values[metric.name] = layout.spread(own, np.nan)
+        weights[metric.name] = layout.per_item(weight, metric.weight or "")
+    return {"score": layout.spread(np.zeros(len(own), np.float32), np.nan), "metrics": values, "weights": weights}
 
 
 def natural_order(name: str) -> tuple[int, str]:
@@ -130,13 +151,13 @@ def _score(rows: pd.DataFrame, label: np.ndarray | None, prediction: np.ndarray 
     score = cells.numbers(rows, "score")
     if score is not None:
         if (wrong := ~((score >= 0) & (score <= 1))).any():
-            cells.refuse(rows, wrong, "score", "A score is a fraction from 0 to 1: 1 for right and 0 for wrong.")
+            cells.refuse(rows, wrong, "score", f"A classifier's score is a fraction from 0 to 1. {ANY_COLUMN}")
         return score
     if label is None or prediction is None:
         missing = " and ".join(
             f"`{name}`" for name, codes in (("label", label), ("prediction", prediction)) if codes is None
         )
-        raise UserError(f"The table is missing {missing}, and has no `score` instead. Add either.")
+        raise UserError(f"The table is missing {missing}, and has no `score` instead. Add either. {ANY_COLUMN}")
     if (label < 0).any():
         cells.refuse(rows, label < 0, "label", "Fill it in, or give a `score` column.")
     if len(gold := np.unique(label)) > 1 and not np.isin(prediction, gold).any():

@@ -23,8 +23,12 @@ def caveats(scores: ItemScores) -> Iterator[str]:
         yield f"The `logprob` of {positive:,} rows is above 0, which no probability gives. It is used as it is."
     if 0 < len(constant := constant_logprobs(scores)) < len(scores.languages):
         yield f"The `logprob` of {', '.join(constant)} is one number in every row, so no language's is used."
+    for name in scores.metrics:
+        values = [block.metrics[name] for block in scores.languages.values() if block.metrics is not None]
+        if len(scores.conditions) > 1 and not any((np.abs(own - own[:, :1]) > 0).any() for own in values):
+            yield f"No ablation changes `{name}` in any row."
     # A translation has no labels to miss, and no level of chance.
-    if not scores.manifest or scores.manifest["labels"]:
+    if not scores.metrics and (not scores.manifest or scores.manifest["labels"]):
         yield from _of_labels(scores)
     if scores.audit:
         yield from _of_screen(scores.audit)

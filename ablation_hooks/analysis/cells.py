@@ -13,6 +13,7 @@ from ablation_hooks.errors import UserError
 _NOTHING = {"", "na", "nan", "n/a", "null", "none", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _WHOLE = re.compile(r"(-?\d+)\.0+")
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?")
 
 
@@ -75,12 +76,27 @@ def numbers(rows: pd.DataFrame, column: str) -> np.ndarray | None:
     return None if np.isnan(values).all() else values
 
 
+def measurements(rows: pd.DataFrame, column: str) -> np.ndarray:
+    """Finite numbers of any size, in 64 bits."""
+    if pd.api.types.is_numeric_dtype(rows[column]):
+        values = rows[column].to_numpy(np.float64, na_value=np.nan)
+    else:
+        codes, texts = pd.factorize(rows[column])
+        commas = {code: text for code, cell in enumerate(texts) if "," in (text := str(cell).strip())}
+        if commas and all(map(_THOUSANDS.fullmatch, commas.values())):
+            refuse(rows, codes == min(commas), column, "Its comma may mark decimals or thousands: write it without.")
+        parsed = numbers(rows, column)
+        values = np.full(len(rows), np.nan) if parsed is None else parsed
+    if (wrong := ~np.isfinite(values)).any():
+        refuse(rows, wrong, column, "Write a finite number, or delete the row.")
+    return values
+
+
 def _number(text: str) -> float | None:
     text = text.strip().casefold().replace("−", "-")
     if text in _NOTHING:
         return np.nan
     try:
-        # No score or log-probability reaches a thousand, so a comma can only be a decimal mark.
         return _TRUTH[text] if text in _TRUTH else float(text.replace(",", ".", bool(_DECIMAL_COMMA.fullmatch(text))))
     except ValueError:
         return None

@@ -2,6 +2,10 @@
 
 Accuracies are fractions, a delta is ablated minus baseline, and `low` and `high` bound a 95% interval. A column whose
 meaning ends in "(may be missing)" holds NaN where a number is withheld; no other column ever does.
+
+For a task's own metrics, `measure` holds their names, and sizes are in their units. `baselines` then has, after
+`clusters`, the columns NAME, NAME_low and NAME_high of each. In other tables' column names, `accuracy` becomes
+`baseline`: the chosen metric's.
 """
 
 _INTERVAL = {"low": "lower end of the interval (may be missing)", "high": "upper end of the interval (may be missing)"}
@@ -81,7 +85,7 @@ COLUMNS: dict[str, dict[str, str]] = {
         "direction": "where it matters, whether ablating `hurts` or `helps`; else empty",
         "approximate": "whether it rests on a screen's estimates of log-probabilities; the interval is then widened",
         "temperature_only": "a logprob effect that matters, but loses over half its size once temperatures are fitted",
-        "cause": "of a logprob effect that matters: information, label_bias, confidence, mixed or unknown; else empty",
+        "cause": "information, label_bias, confidence, mixed or unknown, if logprob or a metric matters; else empty",
         "at_chance": "whether the row is of a language at chance, and so undecided whatever its interval",
         "languages": _POOLED["languages"],
     },

@@ -20,7 +20,7 @@ class Comparison(Sections):
     TABLES = ("transfer_gaps", "run_differences", "run_agreement", "transfer_heads")
 
     def __init__(self, runs: dict[str, Analysis], replicates: list[list[str]]) -> None:
-        super().__init__()
+        super().__init__(of_metrics=any(run.metrics for run in runs.values()))
         self.runs = runs
         self.replicates = replicates
         """The sets of runs that differ only in the training seed."""
@@ -99,10 +99,11 @@ class Comparison(Sections):
                 "the runs were fine-tuned from the same checkpoint."
             )
         settings = [run.manifest.get("settings", {}) for run in self.runs.values() if run.manifest]
-        for option in ("hook", "max_length", "mode", "metric", "num_fewshot"):
+        for option in ("hook", "max_length", "mode", "metric", "num_fewshot", "task_options"):
             if len(values := sorted({str(own.get(option)) for own in settings})) > 1:
                 notes.append(f"The runs also differ in --{option.replace('_', '-')}: {' and '.join(values)}.")
-        return notes
+        scoring = {(run.manifest or {}).get("fingerprints", {}).get("scoring") for run in self.runs.values()}
+        return notes + ["The runs were scored by different code."] * (len(scoring - {None}) > 1)
 
 
 def _base_model(run: Analysis) -> str | None:

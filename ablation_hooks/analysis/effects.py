@@ -10,16 +10,15 @@ from ablation_hooks.analysis import intervals
 from ablation_hooks.analysis.intervals import Interval, Totals, q_values
 from ablation_hooks.analysis.measures import (
     MacroF1,
-    all_or_nothing,
     available_measures,
-    changes,
     items_to_calibrate,
     most_choices,
+    totals_of,
 )
 from ablation_hooks.analysis.scores import CUSTOM, Block, ItemScores, positions
 from ablation_hooks.analysis.screening import screen_bias, widened
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, AnalysisSettings
+from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, AnalysisSettings, Measure
 from ablation_hooks.conditions import GRIDS
 
 PARTS = {"information": "calibrated", "label_bias": "label_bias", "confidence": "confidence"}
@@ -31,18 +30,19 @@ _FIT_PRECISION = 1e-4
 
 def effect_table(scores: ItemScores, settings: AnalysisSettings, at_chance: Collection[str]) -> pd.DataFrame:
     """With the columns of the table `causes` too."""
-    measures, binary = available_measures(scores), all_or_nothing(scores)
-    tables: dict[str, list[pd.DataFrame]] = {measure: [] for measure in measures}
+    measures = available_measures(scores)
+    tables: dict[str, list[pd.DataFrame]] = {name: [] for name in measures}
     for grid, blocks, place in by_grid(scores):
         own = {}
-        for measure in measures:
-            table = estimates(blocks, scores.clusters, measure, binary, at_chance).join(place, on="column")
-            table = well_fitted(table, blocks) if measure == "calibrated" else table
-            own[measure] = judged(table, settings.margins.get(measure)).assign(cause="", temperature_only=False)
-        if "logprob" in own:
-            own["logprob"] = _explained(own["logprob"], own.get("calibrated"), blocks, scores.clusters, at_chance)
-        for measure, table in own.items():
-            tables[measure].append(table.assign(measure=measure, grid=grid))
+        for name, measure in measures.items():
+            table = estimates(blocks, scores.clusters, measure, at_chance).join(place, on="column")
+            table = well_fitted(table, blocks) if measure.builtin == "calibrated" else table
+            own[name] = judged(table, measure, settings.margins.get(name)).assign(cause="", temperature_only=False)
+        for name, table in own.items():
+            if measures[name].builtin in ("logprob", ""):
+                calibrated = None if scores.metrics else own.get("calibrated")
+                table = _explained(table, calibrated, blocks, scores.clusters, at_chance)
+            tables[name].append(table.assign(measure=name, grid=grid))
     return pd.concat([table for measure in measures for table in tables[measure] if len(table)], ignore_index=True)
 
 
@@ -57,7 +57,7 @@ def by_grid(scores: ItemScores) -> Iterator[tuple[str, dict[str, Block], pd.Data
 
 
 def estimates(
-    blocks: Mapping[str, Block], clusters: int, measure: str, binary: bool, at_chance: Collection[str] = ()
+    blocks: Mapping[str, Block], clusters: int, measure: Measure, at_chance: Collection[str] = ()
 ) -> pd.DataFrame:
     """A row for each language, and for those above chance pooled, and each column that it has rows for."""
     present = np.array([~np.isnan(block.score[:, 1:]).all(axis=0) for block in blocks.values()])
@@ -65,13 +65,14 @@ def estimates(
     # [language, column]. Where only languages at chance have a condition, they are its pool.
     pool = np.where(able.any(axis=0), able, present)
     members = [_masked(block, own) for block, own in zip(blocks.values(), pool, strict=True)]
-    pooled_f1 = MacroF1(members) if measure == "macro_f1" else None
+    pooled_f1 = MacroF1(members) if measure.builtin == "macro_f1" else None
     totals, pooled = {}, None
     for (language, block), member in zip(blocks.items(), members, strict=True):
-        part = totals[language] = Totals.of(changes(block, measure), block.clusters, clusters)
-        if pooled_f1 or member is not block:
-            values = pooled_f1.changes(member) if pooled_f1 else changes(block, measure)
-            part = Totals.of(np.where(np.isnan(member.score[:, 1:]), np.nan, values), block.clusters, clusters)
+        part = totals[language] = totals_of(block, measure, clusters)
+        if pooled_f1:
+            part = Totals.of(pooled_f1.changes(member), block.clusters, clusters)
+        elif member is not block:
+            part = part.masked(~np.isnan(member.score[:, 1:]).all(axis=0))
         pooled = part if pooled is None else pooled + part
     assert pooled is not None
     totals[OVERALL] = pooled
@@ -81,9 +82,9 @@ def estimates(
         if block.estimated is not None:
             approximate[row] = block.estimated[:, 1:].any(axis=0)
     approximate[-1] = (approximate[:-1] & pool).any(axis=0)
-    fitted = measure in PARTS.values()
+    fitted = measure.builtin in PARTS.values()
     # The audit knows only the gold label's estimate, so its error stands in for that of a refitted one.
-    audited = "logprob" if fitted else measure
+    audited = "logprob" if fitted else measure.builtin
     bias = screen_bias(list(blocks.values()), audited, pool) if approximate.any() else None
     approximate &= audited in FROM_LOGPROB
     widening = _widening(blocks, pool) if fitted else None
@@ -94,21 +95,23 @@ def estimates(
     frames = []
     for row, (language, total) in enumerate(totals.items()):
         if widening is None:
-            error, interval = total.error, _interval(total, measure, binary)
+            error, interval = total.error, _interval(total, measure)
         else:
             error = np.hypot(total.error * widening[row], _FIT_PRECISION)
             interval = intervals.t_interval(total.mean, error, total.df)
         if bias is not None:
             interval = widened(interval, total.mean, bias.shift[row], bias.error[row])
-            if measure == "sensitivity":
+            if measure.builtin == "sensitivity":
                 interval = interval._replace(low=interval.low.clip(0))
-        columns = {"n": total.n, "clusters": total.clusters, "estimate": total.mean, "standard_error": error}
+        sizes = {"estimate": total.mean, "standard_error": error} | interval._asdict()
+        columns = {key: size * measure.scale for key, size in sizes.items()}
+        columns |= {"n": total.n, "clusters": total.clusters, "p": interval.p}
         frame = {"language": language, "column": np.arange(len(total.n)), "approximate": approximate[row]}
         frame["languages"] = listed if language == OVERALL else language
         frame["at_chance"] = ~able.any(axis=0) if language == OVERALL else language in at_chance
-        frames.append(pd.DataFrame(frame | columns | interval._asdict()))
+        frames.append(pd.DataFrame(frame | columns))
     table = pd.concat(frames, ignore_index=True)
-    return table[table["n"] > 0].reset_index(drop=True)
+    return table[table["clusters"] > 0].reset_index(drop=True)
 
 
 def _masked(block: Block, columns: np.ndarray) -> Block:
@@ -127,15 +130,16 @@ def _widening(blocks: Mapping[str, Block], pool: np.ndarray) -> np.ndarray:
     return np.sqrt(1 + parameters / np.maximum(mistakes, 1))
 
 
-def _interval(totals: Totals, measure: str, binary: bool) -> Interval:
-    if measure in ("logprob", "tempered"):
-        return intervals.t_interval(totals.mean, totals.error, totals.df)
-    if measure == "sensitivity":
-        return intervals.log_interval(totals.mean, totals.error, totals.df)
-    return intervals.flip_interval(totals) if measure == "accuracy" and binary else intervals.bounded_interval(totals)
+def _interval(totals: Totals, measure: Measure) -> Interval:
+    if measure.moves == "flips":
+        return intervals.flip_interval(totals)
+    if measure.moves == "steps":
+        return intervals.bounded_interval(totals, *((-np.inf, np.inf) if measure.is_metric else (-1, 1)))
+    interval = intervals.log_interval if measure.builtin == "sensitivity" else intervals.t_interval
+    return interval(totals.mean, totals.error, totals.df)
 
 
-def judged(table: pd.DataFrame, margin: float | None) -> pd.DataFrame:
+def judged(table: pd.DataFrame, measure: Measure, margin: float | None) -> pd.DataFrame:
     """Adds `q`, `verdict` and `direction` to one family of `estimates`. A measure without a margin gets no verdict."""
     q, overall = np.full(len(table), np.nan), (table["language"] == OVERALL).to_numpy()
     able = ~table["at_chance"].to_numpy(bool)
@@ -146,7 +150,7 @@ def judged(table: pd.DataFrame, margin: float | None) -> pd.DataFrame:
     enough = (table["clusters"] >= FEWEST_CLUSTERS) & able
     inside = (table["inner_low"] > -margin) & (table["inner_high"] < margin)
     verdict = np.select([enough & inside, enough & (q < ALPHA)], ["dispensable", "matters"], "undecided")
-    direction = np.where(verdict == "matters", np.where(table["estimate"] < 0, "hurts", "helps"), "")
+    direction = np.where(verdict == "matters", np.where(table["estimate"] * measure.harm > 0, "hurts", "helps"), "")
     return table.assign(q=q, verdict=verdict, direction=direction)
 
 
@@ -173,13 +177,13 @@ def _explained(
     clusters: int,
     at_chance: Collection[str],
 ) -> pd.DataFrame:
-    """Adds the parts, `cause` and `temperature_only` to effects on log-probability."""
+    """Adds the parts, `cause` and `temperature_only` to effects on log-probability, or on a metric."""
 
     def beside(rows: pd.DataFrame) -> pd.DataFrame:
         return table[ROW].merge(rows, how="left", on=ROW)
 
     def of(measure: str) -> pd.DataFrame:
-        return beside(estimates(blocks, clusters, measure, False, at_chance))
+        return beside(estimates(blocks, clusters, Measure(measure), at_chance))
 
     matters, whole = table["verdict"] == "matters", table["estimate"].to_numpy()
     if all(block.tempered is not None for block in blocks.values()):

@@ -14,7 +14,7 @@ from ablation_hooks.analysis.sections import Absent
 from ablation_hooks.analysis.settings import PERMUTATIONS
 
 
-def family_table(reliability: Reliability, groups: Mapping[str, str], accuracy: Mapping[str, float]) -> pd.DataFrame:
+def family_table(reliability: Reliability, groups: Mapping[str, str], baselines: Mapping[str, float]) -> pd.DataFrame:
     keep, languages = grouped_languages(reliability, groups)
     shared = shared_groups(languages, groups)
     if not shared or len(set(codes := group_codes(languages, groups))) < 2:
@@ -38,7 +38,7 @@ def family_table(reliability: Reliability, groups: Mapping[str, str], accuracy: 
         "p": max(_p_value(within - between), smallest_p),
         "smallest_p": smallest_p,
     }
-    levels = np.array([accuracy[name] for name in languages])
+    levels = np.array([baselines[name] for name in languages]) / reliability.profiles.measure.scale
     return pd.DataFrame([row | _rival(matrix, codes, -np.abs(levels[:, None] - levels), seed)])
 
 

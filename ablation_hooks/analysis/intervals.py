@@ -23,16 +23,45 @@ class Totals:
     sums: np.ndarray
     counts: np.ndarray
     squares: np.ndarray
+    weights: np.ndarray
+    """The counts again, unless rows are weighted. The mean is the ratio of the sums to these."""
 
     @classmethod
-    def of(cls, values: np.ndarray, clusters: np.ndarray, count: int) -> "Totals":
+    def of(cls, values: np.ndarray, clusters: np.ndarray, count: int, weights: np.ndarray | None = None) -> "Totals":
+        """With a weight for each row, `values` are already multiplied by it."""
         present = ~np.isnan(values)
         values = np.where(present, values, 0.0).astype(np.float64, copy=False)
         sums, counts = cluster_sums(values, clusters, count), cluster_sums(present, clusters, count)
-        return cls(sums, counts, np.einsum("ic,ic->c", values, values))
+        if weights is None:
+            return cls(sums, counts, np.einsum("ic,ic->c", values, values), counts)
+        squares = np.einsum("ic,ic->c", values, values / np.where(weights > 0, weights, np.inf)[:, None])
+        return cls(sums, counts, squares, cluster_sums(present * weights[:, None], clusters, count))
 
     def __add__(self, other: "Totals") -> "Totals":
-        return Totals(self.sums + other.sums, self.counts + other.counts, self.squares + other.squares)
+        return self._combined(other, np.add)
+
+    def __sub__(self, other: "Totals") -> "Totals":
+        return self._combined(other, np.subtract)
+
+    def masked(self, keep: np.ndarray) -> "Totals":
+        """Without the rows of the other conditions."""
+        return Totals(self.sums * keep, self.counts * keep, self.squares * keep, self.weights * keep)
+
+    def _combined(self, other: "Totals", how: np.ufunc) -> "Totals":
+        counts = how(self.counts, other.counts)
+        weights = counts if self.weights is self.counts else how(self.weights, other.weights) * (counts > 0)
+        return Totals(how(self.sums, other.sums), counts, how(self.squares, other.squares), weights)
+
+    @cached_property
+    def total(self) -> np.ndarray:
+        """Of the weights; 1 where there are none."""
+        total = self.weights.sum(axis=0)
+        return np.where(total > 0, total, 1)
+
+    @property
+    def deviations(self) -> np.ndarray:
+        """Each cluster's part in the error of the mean."""
+        return (self.sums - self.mean * self.weights) / self.total
 
     @cached_property
     def n(self) -> np.ndarray:
@@ -40,17 +69,16 @@ class Totals:
 
     @cached_property
     def clusters(self) -> np.ndarray:
-        return (self.counts > 0).sum(axis=0)
+        return (self.weights > 0).sum(axis=0)
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self.sums.sum(axis=0) / np.maximum(self.n, 1)
+        return self.sums.sum(axis=0) / self.total
 
     @cached_property
     def error(self) -> np.ndarray:
         """The cluster-robust standard error; NaN with one cluster."""
-        scatter = ((self.sums - self.mean * self.counts) ** 2).sum(axis=0)
-        return np.sqrt(scatter * self.clusters / self.df) / np.maximum(self.n, 1)
+        return np.sqrt((self.deviations**2).sum(axis=0) * self.clusters / self.df)
 
     @cached_property
     def df(self) -> np.ndarray:
@@ -64,8 +92,8 @@ class Totals:
         flips, a cluster counts as one row.
         """
         n = np.maximum(self.n, 1)
-        size = np.maximum((self.counts**2).sum(axis=0) / n, 1)
-        scatter = np.maximum(self.squares - n * self.mean**2, 0)
+        size = np.maximum((self.weights**2).sum(axis=0) * n / self.total**2, 1)
+        scatter = np.maximum(self.squares * (n / self.total) - n * self.mean**2, 0)
         known = (scatter > 1e-9) & (self.clusters > 1)
         weight = np.where(known, scatter, 0)
         own = np.where(known, (self.error * n) ** 2 / np.where(known, scatter, 1), 0)
@@ -106,7 +134,7 @@ def log_interval(mean: np.ndarray, error: np.ndarray, df: np.ndarray) -> Interva
 def flip_interval(totals: Totals) -> Interval:
     """Tango's score interval for paired proportions, and McNemar's test, on the effective number of rows."""
     n, change = totals.effective_n, totals.mean
-    flipped = totals.squares / np.maximum(totals.n, 1)
+    flipped = totals.squares / totals.total
     lost = (flipped - change) / 2
 
     def score(null: np.ndarray) -> np.ndarray:
@@ -125,7 +153,7 @@ def flip_interval(totals: Totals) -> Interval:
     return Interval(low, high, inner_low, inner_high, 2 * special.ndtr(-np.abs(score(np.zeros_like(change)))))
 
 
-def bounded_interval(totals: Totals, lowest: float = -1.0) -> Interval:
+def bounded_interval(totals: Totals, lowest: float = -1.0, highest: float = 1.0) -> Interval:
     """For F1 and graded scores: a t interval, with room for the whole flips that a sample this small can miss."""
     mean, error, n = totals.mean, np.nan_to_num(totals.error), totals.effective_n
     df = np.nan_to_num(totals.df, nan=1)
@@ -133,14 +161,14 @@ def bounded_interval(totals: Totals, lowest: float = -1.0) -> Interval:
     outer, inner = np.hypot(quantiles * error, quantiles**2 / n)
     # The quantile at which the interval just reaches zero.
     reach = np.sqrt(n**2 * (np.sqrt(error**4 + 4 * (mean / n) ** 2) - error**2).clip(0) / 2)
-    low, high, inner_low, inner_high = np.clip([mean - outer, mean + outer, mean - inner, mean + inner], lowest, 1)
+    low, high, inner_low, inner_high = np.clip(mean + np.array([-outer, outer, -inner, inner]), lowest, highest)
     return Interval(low, high, inner_low, inner_high, 2 * special.stdtr(df, -reach))
 
 
 def wilson_interval(totals: Totals) -> tuple[np.ndarray, np.ndarray]:
     """For a proportion, or for F1, whose rows count for less by as much as they vary more than 0s and 1s would."""
     share = totals.mean.clip(0, 1)
-    variance = totals.squares / np.maximum(totals.n, 1) - share**2
+    variance = totals.squares / totals.total - share**2
     n = totals.effective_n / np.maximum(variance / np.maximum(share * (1 - share), 1e-12), 1)
     z = np.where(totals.clusters > 1, special.stdtrit(np.nan_to_num(totals.df, nan=1), 0.975), special.ndtri(0.975))
     centre, reach = share + z**2 / (2 * n), z * np.sqrt(share * (1 - share) / n + z**2 / (4 * n**2))

@@ -62,7 +62,7 @@ class _Contrasts:
 
 
 def kind_table(profiles: Profiles, groupings: Groupings, effects: pd.DataFrame) -> pd.DataFrame:
-    if profiles.measure == "sensitivity":
+    if profiles.measure.builtin == "sensitivity":
         raise Absent("Every head has some sensitivity, so it sorts none into kinds. Choose a signed measure.")
     languages, means = profiles.languages, profiles.means
     grouping = main_grouping(languages, groupings)
@@ -80,7 +80,7 @@ def kind_table(profiles: Profiles, groupings: Groupings, effects: pd.DataFrame) 
     q_specific = q_values(np.minimum(2 * tests * contrasts.one_sided(np.abs(t).max(axis=0)), 1))
     inside, found = _standing_out(contrasts, codes, candidates, t)
 
-    own = effects[(effects["measure"] == profiles.measure) & effects["condition"].isin(profiles.conditions)]
+    own = effects[(effects["measure"] == profiles.measure.name) & effects["condition"].isin(profiles.conditions)]
     verdicts = own.pivot(index="condition", columns="language", values="verdict")
     verdicts = verdicts.reindex(index=profiles.conditions, columns=[*languages, OVERALL])
     somewhere = (verdicts[languages] != "dispensable").any(axis=1).to_numpy()
@@ -102,16 +102,16 @@ def kind_table(profiles: Profiles, groupings: Groupings, effects: pd.DataFrame) 
     there, elsewhere = sides(means)
     temperature_only = np.zeros(len(kind), bool)
     blocks = list(profiles.blocks.values())
-    if profiles.measure == "logprob" and blocks and all(block.tempered is not None for block in blocks):
+    if profiles.measure.builtin == "logprob" and blocks and all(block.tempered is not None for block in blocks):
         calibrated = np.array([np.nanmean(changes(block, "tempered"), axis=0) for block in blocks])
         temperature_only = specific & vanishes(there - elsewhere, np.subtract(*sides(calibrated)))
         temperature_only |= (kind == "universal") & vanishes(means.mean(axis=0), calibrated.mean(axis=0))
     columns = {
         "kind": kind,
         "where": np.where(specific, where, ""),
-        "estimate": means.mean(axis=0),
-        "there": np.where(specific, there, np.nan),
-        "elsewhere": np.where(specific, elsewhere, np.nan),
+        "estimate": means.mean(axis=0) * profiles.measure.scale,
+        "there": np.where(specific, there * profiles.measure.scale, np.nan),
+        "elsewhere": np.where(specific, elsewhere * profiles.measure.scale, np.nan),
         "q_across": q_across,
         "q_specific": q_specific,
         "temperature_only": temperature_only,

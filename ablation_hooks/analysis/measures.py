@@ -1,15 +1,19 @@
 """Each measure as one number for each item and condition, whose mean over items is the measure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ablation_hooks.analysis.calibration import ITEMS_PER_LABEL
+from ablation_hooks.analysis.intervals import Totals
 from ablation_hooks.analysis.scores import Block, ItemScores
-from ablation_hooks.analysis.settings import MEASURES
+from ablation_hooks.analysis.settings import MEASURES, Measure
 
 
-def available_measures(scores: ItemScores) -> list[str]:
+def available_measures(scores: ItemScores) -> dict[str, Measure]:
+    if scores.metrics:
+        return dict(scores.metrics)
     blocks = list(scores.languages.values())
     logprobs = [block.logprob for block in blocks if block.logprob is not None]
     varied = len(logprobs) == len(blocks) and any(np.nanmin(values) < np.nanmax(values) for values in logprobs)
@@ -17,11 +21,19 @@ def available_measures(scores: ItemScores) -> list[str]:
     labelled = all(block.prediction is not None for block in blocks)
     usable = {"accuracy": True, "macro_f1": labelled, "logprob": varied, "sensitivity": varied}
     usable["calibrated"] = varied and why_not_calibrated(scores) is None
-    return [measure for measure in MEASURES if usable[measure]]
+    measures = {name: measure for name, measure in MEASURES.items() if usable[name]}
+    return measures if all_or_nothing(scores) else measures | {"accuracy": replace(MEASURES["accuracy"], moves="steps")}
+
+
+def level_measure(scores: ItemScores) -> Measure:
+    """What says how good the intact model is: the chosen metric, or a classifier's accuracy."""
+    return next(iter(available_measures(scores).values()))
 
 
 def why_not_calibrated(scores: ItemScores) -> str | None:
     """What the scores lack for the measure `calibrated`, as a clause."""
+    if scores.metrics:
+        return "a metric alone cannot tell lost information from a mere shift in the model's outputs"
     blocks = list(scores.languages.values())
     if any(block.tempered is None for block in blocks):
         return "calibration needs every label's log-probability, in columns `logprob_<label>`"
@@ -56,8 +68,26 @@ def all_or_nothing(scores: ItemScores) -> bool:
     return not any(((block.score > 0) & (block.score < 1)).any() for block in scores.languages.values())
 
 
+def weights_of(block: Block, measure: Measure) -> np.ndarray | None:
+    return block.weights[measure.name] if block.weights is not None and measure.weight else None
+
+
+def totals_of(block: Block, measure: Measure, clusters: int) -> Totals:
+    """Of the changes, in units of the measure's scale."""
+    return Totals.of(changes(block, measure.name) / measure.scale, block.clusters, clusters, weights_of(block, measure))
+
+
+def baseline_totals(block: Block, measure: Measure, clusters: int) -> Totals:
+    """Of a `level_measure`, or any metric, in its own unit."""
+    values = block.score if block.metrics is None else block.metrics[measure.name]
+    return Totals.of(values[:, :1], block.clusters, clusters, weights_of(block, measure))
+
+
 def changes(block: Block, measure: str) -> np.ndarray:
-    """[item, condition], without the baseline's column, and NaN where there is no row."""
+    """[item, condition], without the baseline's column, and NaN where there is no row. A metric's are times weight."""
+    if block.metrics is not None:
+        own = block.metrics[measure]
+        return np.where(np.isnan(block.score[:, 1:]), np.nan, own[:, 1:] - own[:, :1])
     if measure == "macro_f1":
         return MacroF1([block]).changes(block)
     if measure in ("tempered", "calibrated", "confidence"):

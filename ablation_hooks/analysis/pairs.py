@@ -52,7 +52,7 @@ def statistic_table(reliability: Reliability) -> pd.DataFrame:
 
     def top_heads(values: np.ndarray) -> np.ndarray:
         """The most harmful to lose. Heads that tie at the cut share the places that are left."""
-        harm = (values if profiles.measure == "sensitivity" else -values).round(12)
+        harm = (profiles.measure.harm * values).round(12)
         cut = np.sort(harm, axis=-1)[..., -top, None]
         above, tied = harm > cut, harm == cut
         share = (top - above.sum(axis=-1, keepdims=True)) / tied.sum(axis=-1, keepdims=True)
@@ -87,7 +87,7 @@ def _chance_overlap(reliability: Reliability, top_heads: Features) -> float:
     halves is noise alone, and that of another split is unrelated to it.
     """
     noise = reliability.halves[:, 0] - reliability.halves[:, 1]
-    if reliability.profiles.measure == "sensitivity":  # It measures a head's noise, so by chance all heads tie.
+    if reliability.profiles.measure.builtin == "sensitivity":  # It measures a head's noise, so by chance all heads tie.
         noise = np.zeros_like(noise)
     tops = top_heads(noise)
     return float(mean_of_pairs(across_halves(np.stack([tops[:-1], tops[1:]], axis=1))).mean())

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ablation_hooks.analysis.intervals import cluster_sums
-from ablation_hooks.analysis.measures import changes, items_to_calibrate
+from ablation_hooks.analysis.measures import available_measures, changes, items_to_calibrate, weights_of
 from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, AnalysisSettings
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, MEASURES, AnalysisSettings, Measure
 
 FEWEST_CONDITIONS = 4
 
@@ -21,11 +21,11 @@ class Profiles:
     languages: list[str]
     conditions: list[str]
     sums: np.ndarray
-    """[cluster, language, condition]"""
+    """[cluster, language, condition], in units of the measure's scale."""
     sizes: np.ndarray
-    """Items, [cluster, language]."""
+    """Items, [cluster, language]; weighted ones count so that each language's average 1."""
     parallel: bool
-    measure: str = "logprob"
+    measure: Measure = MEASURES["logprob"]
     seed: int = 0
     blocks: Mapping[str, Block] = field(default_factory=dict)
     """The rows that went in."""
@@ -48,7 +48,7 @@ class Profiles:
 
         A language in which a head flipped nothing is not thereby measured without error: it gets the mean language's.
         """
-        if self.measure in FROM_LOGPROB:
+        if self.measure.moves == "smoothly":
             return np.zeros_like(self.means)
         variance = (self.deviations**2).sum(axis=0)
         return (variance.mean(axis=0) - variance).clip(0) + 1 / self.sizes.sum(axis=0)[:, None] ** 2
@@ -96,6 +96,7 @@ def language_profiles(
         raise Absent("There is one language; comparing languages needs two or more.")
     if not len(columns := scores.columns(grid)):
         raise Absent(f"The run has no {grid} grid. Add it with --grid {grid}.")
+    measure = available_measures(scores)[settings.measure]
     blocks = {language: block.take(columns=columns) for language, block in scores.languages.items()}
     counts = {language: _clusters(block) for language, block in blocks.items()}
     if sum(count >= FEWEST_CLUSTERS for count in counts.values()) < 2:
@@ -105,7 +106,7 @@ def language_profiles(
     for language, block in blocks.items():
         if counts[language] < fewest:
             left_out[language] = f"it has too few items in this grid ({counts[language]} clusters)"
-        elif settings.measure == "calibrated" and _scored(block).sum() < items_to_calibrate(block):
+        elif measure.builtin == "calibrated" and _scored(block).sum() < items_to_calibrate(block):
             left_out[language] = "it has too few items in this grid to calibrate"
         elif language in at_chance:
             left_out[language] = "its accuracy is not clearly above chance"
@@ -119,14 +120,15 @@ def language_profiles(
         cure = " Use more items, or --include-chance." if set(at_chance) & set(left_out) else ""
         raise Absent(f"Fewer than two languages remain. Left out: {listed}.{cure}")
     kept = {language: block for language, block in blocks.items() if language not in left_out}
-    return aligned(kept, scores.names(columns), scores.parallel, settings)
+    return aligned(kept, scores.names(columns), scores.parallel, measure, settings.seed)
 
 
 def aligned(
     blocks: Mapping[str, Block],
     conditions: list[str],
     parallel: bool,
-    settings: AnalysisSettings,
+    measure: Measure,
+    seed: int,
     fewest: int = FEWEST_CONDITIONS,
 ) -> Profiles:
     """Profiles over the conditions that all blocks have and, if they are parallel, on the items that all have."""
@@ -146,10 +148,14 @@ def aligned(
     sums, sizes = np.empty((len(used), len(blocks), covered.sum())), np.empty((len(used), len(blocks)))
     for index, block in enumerate(blocks.values()):
         clusters = np.searchsorted(used, block.clusters)
-        sums[:, index] = cluster_sums(_filled(changes(block, settings.measure)), clusters, len(used))
-        sizes[:, index] = np.bincount(clusters, minlength=len(used))
+        weights = np.ones(len(clusters)) if (own := weights_of(block, measure)) is None else own
+        if np.count_nonzero(totals := np.bincount(clusters, weights, len(used))) < FEWEST_CLUSTERS:
+            raise Absent(_too_few(np.count_nonzero(totals)))
+        values = _filled(changes(block, measure.name), weights[:, None])
+        sums[:, index] = cluster_sums(values, clusters, len(used)) / (measure.scale * weights.mean())
+        sizes[:, index] = totals / weights.mean()
     names = [name for name, kept in zip(conditions, covered, strict=True) if kept]
-    return Profiles(list(blocks), names, sums, sizes, parallel, settings.measure, settings.seed, blocks)
+    return Profiles(list(blocks), names, sums, sizes, parallel, measure, seed, blocks)
 
 
 def _scored(block: Block) -> np.ndarray:
@@ -162,13 +168,14 @@ def _clusters(block: Block) -> int:
     return len(set(block.clusters[_scored(block)]))
 
 
-def _filled(values: np.ndarray) -> np.ndarray:
+def _filled(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A missing row takes its column's mean, and the others move outwards: the mean and its variance stay true."""
     present = ~np.isnan(values)
     if present.all():
         return values
-    mean = np.nanmean(values, axis=0)
-    return mean + np.where(present, values - mean, 0) / present.mean(axis=0)
+    share = np.maximum((weights * present).sum(axis=0) / weights.sum(), 1e-300)
+    mean = weights * np.nansum(values, axis=0) / (share * weights.sum())
+    return mean + np.where(present, values - mean, 0) / share
 
 
 def _too_few(count: int) -> str:

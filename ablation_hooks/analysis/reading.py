@@ -1,6 +1,6 @@
 """From a run, a folder, a DataFrame or a table's path to `ItemScores`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
@@ -12,18 +12,20 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ablation_hooks.analysis import cells
-from ablation_hooks.analysis.blocks import Names, natural_order, read_block
+from ablation_hooks.analysis.blocks import ANY_COLUMN, Names, natural_order, read_block
 from ablation_hooks.analysis.files import read_tables
+from ablation_hooks.analysis.metrics import among_declared, described, of_table
 from ablation_hooks.analysis.same_items import by_shared_items, why_unrelated
-from ablation_hooks.analysis.scores import Block, ItemScores
-from ablation_hooks.analysis.settings import OVERALL
+from ablation_hooks.analysis.scores import PER_ITEM, Block, ItemScores
+from ablation_hooks.analysis.settings import FROM_LOGPROB, MEASURES, OVERALL
 from ablation_hooks.conditions import condition_order
 from ablation_hooks.data.gold import plain
 from ablation_hooks.data.saved import is_table
 from ablation_hooks.data.text import column_key, unzipped
-from ablation_hooks.errors import UserError
+from ablation_hooks.errors import UserError, unknown
 from ablation_hooks.runs import audit
 from ablation_hooks.runs.kept_columns import SHARED_ITEM
+from ablation_hooks.runs.metrics import Metric
 from ablation_hooks.runs.run import GROUPINGS, OWN_GROUPING, Run, load_run
 
 Source: TypeAlias = Run | pd.DataFrame | str | PathLike[str]
@@ -33,9 +35,11 @@ USUAL = (*KEYS, "label", "prediction", "logprob")
 KNOWN = (*USUAL, "cluster", "score", "exact", "estimate", "inclusion_probability", "parallel", SHARED_ITEM, *GROUPINGS)
 
 
-def read_scores(source: Source, notes: list[str], *, needs_logprob: bool, by: str | None = None) -> ItemScores:
+def read_scores(
+    source: Source, notes: list[str], measure: str | Metric | None = None, by: str | None = None
+) -> ItemScores:
     """`notes` gains a sentence for each thing that had to be assumed. `by` is a column to split the items by."""
-    reader = _Reader(notes, needs_logprob, by and column_key(by))
+    reader = _Reader(notes, measure, by and column_key(by))
     if isinstance(source, pd.DataFrame):
         return reader.read("table", [source])
     if not isinstance(source, Run | str | PathLike):
@@ -44,12 +48,13 @@ def read_scores(source: Source, notes: list[str], *, needs_logprob: bool, by: st
     if (path.is_dir() and not is_table(path)) or isinstance(source, Run):
         run = source if isinstance(source, Run) else load_run(path)
         pieces = (run.examples(language) for language in run.languages or [None])  # type: ignore[list-item]
-        scores = reader.read(path.resolve().name, pieces)
+        scores = reader.read(path.resolve().name, pieces, run.metrics)
         return replace(scores, manifest=run.manifest, progress=run.progress())
     if not path.exists():
         raise UserError(f"{path} does not exist. Name a run's folder, or a table of scores.")
+    wanted = (*KNOWN, str(measure), reader.by or "") if measure is None or measure in MEASURES else None
     try:
-        return reader.read(unzipped(path).stem, read_tables(path, USUAL, (*KNOWN, reader.by or "")))
+        return reader.read(unzipped(path).stem, read_tables(path, USUAL, wanted))
     except UserError as error:
         raise UserError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
 
@@ -57,8 +62,9 @@ def read_scores(source: Source, notes: list[str], *, needs_logprob: bool, by: st
 class _Reader:
     """Gathers one language after another, and never holds more than one as a table of its own."""
 
-    def __init__(self, notes: list[str], needs_logprob: bool, by: str | None) -> None:
-        self.notes, self.needs_logprob, self.by = notes, needs_logprob, by
+    def __init__(self, notes: list[str], measure: str | Metric | None, by: str | None) -> None:
+        self.notes, self.measure, self.by = notes, measure, by
+        self.metrics: list[Metric] | None = None
         self.blocks: dict[str, tuple[Block, list[str]]] = {}
         self.labels, self.subsets = Names(), Names()
         self.groups: dict[str, dict[str, str]] = {}
@@ -66,7 +72,9 @@ class _Reader:
         self.shared_items: dict[str, pd.Series] = {}
         self.clustered = True
 
-    def read(self, name: str, tables: Iterable[pd.DataFrame]) -> ItemScores:
+    def read(self, name: str, tables: Iterable[pd.DataFrame], declared: Sequence[Metric] = ()) -> ItemScores:
+        if declared:
+            self.metrics = among_declared(declared, self.measure)
         # The audit pulls the languages through, so that the rows are read once.
         screen = audit.audit(rows for table in tables for rows in self._add(self._checked(table)))
         conditions = sorted({name for _, names in self.blocks.values() for name in names}, key=condition_order)
@@ -82,21 +90,27 @@ class _Reader:
         blocks = {language: replace(block, clusters=clusters[language]) for language, block in blocks.items()}
         count = 1 + max(int(numbers.max()) for numbers in clusters.values())
         labels, subsets = self.labels.spelled, self.subsets.spelled
-        return ItemScores(name, blocks, conditions, labels, count, parallel, self.groups, screen, subsets=subsets)
+        scores = ItemScores(name, blocks, conditions, labels, count, parallel, self.groups, screen, subsets=subsets)
+        return replace(scores, metrics={own.name: described(own, blocks.values()) for own in self.metrics or ()})
 
     def _checked(self, table: pd.DataFrame) -> pd.DataFrame:
         if any(column_key(name) in KEYS and name not in table for name in table.index.names):
             table = table.reset_index()
-        keys = [column_key(name) for name in table.columns]
-        if repeated := [key for key in KNOWN if keys.count(key) > 1]:
+        if self.metrics is None:
+            self.metrics = of_table(table, self.measure)
+        own = dict(_column(table, name) for metric in self.metrics for name in (metric.name, metric.weight) if name)
+        keys = [own.get(name) or column_key(name) for name in table.columns]
+        if repeated := [key for key in (*KNOWN, *own.values()) if keys.count(key) > 1]:
             raise UserError(f"The table has two columns named `{repeated[0]}`. Keep one.")
         if missing := [key for key in KEYS if key not in keys]:
             raise UserError(
                 f"The table is missing the column {' and '.join(f'`{key}`' for key in missing)}. "
                 f"It needs {', '.join(USUAL)}; it has {', '.join(keys) or 'none'}."
             )
-        if self.needs_logprob and "logprob" not in keys:
-            raise UserError("The table is missing the column `logprob`. Add it, or choose --measure accuracy.")
+        if not self.metrics and (self.measure or "logprob") in FROM_LOGPROB and "logprob" not in keys:
+            raise UserError(
+                f"The table is missing the column `logprob`. Add it, or choose --measure accuracy. {ANY_COLUMN}"
+            )
         if self.by is not None and self.by not in keys:
             others = [key for key in keys if key not in KNOWN and not key.startswith("logprob_")]
             known = f" (only {', '.join(others)})" if others else ""
@@ -115,7 +129,7 @@ class _Reader:
             if language.casefold() == OVERALL:
                 raise UserError(f"`{OVERALL}` names the pooled results, so no language can have it. Drop those rows.")
             rows = table if len(languages) == 1 else table[codes == code]
-            block, _ = self.blocks[language] = read_block(rows, language, self.labels, self.by, self.subsets)
+            self.blocks[language] = read_block(rows, language, self.labels, self.by, self.subsets, self.metrics or ())
             self.clustered &= bool(cells.optional_names(rows, "cluster")[1])
             if (parallel := cells.flags(rows, "parallel")) is not None:
                 self.parallel.add(bool(parallel.all()))
@@ -128,7 +142,7 @@ class _Reader:
                     raise UserError(f"The language {language} has more than one {grouping}: {', '.join(groups)}.")
                 if groups:
                     self.groups.setdefault(grouping, {})[language] = groups[0]
-            if block.estimated is not None:
+            if self.blocks[language][0].estimated is not None:
                 yield _audit_rows(*self.blocks[language])
 
     def _number_clusters(self, blocks: dict[str, Block]) -> tuple[dict[str, np.ndarray], bool]:
@@ -168,6 +182,15 @@ class _Reader:
         return dict(zip(blocks, numbers, strict=True)), bool(parallel)
 
 
+def _column(table: pd.DataFrame, name: str) -> tuple[object, str]:
+    """The table's spelling of a metric's or a weight's name, and that name."""
+    others = [own for own in table.columns if column_key(own) not in KEYS or own == name not in KEYS]
+    if not (found := [own for own in others if column_key(own) == column_key(name)]):
+        built_in = MEASURES if {"score", "prediction"} & set(map(column_key, others)) else ()
+        raise unknown("measure or column", name, dict.fromkeys([*built_in, *map(str, others)]))
+    return name if name in found else found[0], name
+
+
 def _numbered(names: np.ndarray) -> np.ndarray:
     return pd.Index(sorted(set(names), key=natural_order), dtype=object).get_indexer(names)
 
@@ -196,8 +219,8 @@ def _widened(block: Block, own: list[str], conditions: list[str]) -> Block:
     changes: dict[str, Any] = {}
     for field in fields(block):
         values = getattr(block, field.name)
-        if values is not None and values.ndim == 2:
-            empty = {"f": np.nan, "b": False, "i": -1}[values.dtype.kind]
+        if values is not None and field.name not in PER_ITEM:
+            empty = {"f": np.nan, "V": np.nan, "b": False, "i": -1}[values.dtype.kind]
             changes[field.name] = np.full((len(values), len(conditions)), empty, values.dtype)
             changes[field.name][:, columns] = values
     return replace(block, **changes)

@@ -3,7 +3,7 @@
 A table that cannot be given is empty, with its columns in place, and `why_absent` gives the reason as a sentence.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -23,14 +23,13 @@ from ablation_hooks.analysis import (
     subsets,
     variance,
 )
-from ablation_hooks.analysis.columns import COLUMNS
 from ablation_hooks.analysis.groups import Groupings
 from ablation_hooks.analysis.measures import available_measures, why_not_calibrated
 from ablation_hooks.analysis.profiles import Profiles, language_profiles
 from ablation_hooks.analysis.reliability import Reliability, split_half
 from ablation_hooks.analysis.scores import ItemScores
 from ablation_hooks.analysis.sections import Absent, Sections
-from ablation_hooks.analysis.settings import OVERALL, AnalysisSettings
+from ablation_hooks.analysis.settings import OVERALL, AnalysisSettings, Measure
 from ablation_hooks.analysis.undecided import undecided_table
 from ablation_hooks.conditions import GRIDS
 
@@ -60,7 +59,7 @@ class Analysis(Sections):
     )
 
     def __init__(self, scores: ItemScores, groupings: Groupings, settings: AnalysisSettings, notes: list[str]) -> None:
-        super().__init__()
+        super().__init__(of_metrics=bool(scores.metrics))
         self.TABLES = tuple(name for name in self.TABLES if settings.by or name != "by_column")
         self._scores = scores
         self.name: str = scores.name
@@ -74,7 +73,10 @@ class Analysis(Sections):
         """The screen's miss rate and its upper bound; None unless some rows are estimates."""
         self.languages: list[str] = list(scores.languages)
         self.parallel: bool = scores.parallel
-        self.measures: list[str] = available_measures(scores)
+        self.metrics: Mapping[str, Measure] = scores.metrics
+        """A task's own metrics, or a table's column, the chosen one first; none for a classifier."""
+        self._measures = available_measures(scores)
+        self.measures: list[str] = list(self._measures)
         """The measures in `effects`. The comparisons of languages use `settings.measure`."""
         self.grids: list[str] = [grid for grid in GRIDS if len(scores.columns(grid))]
         """The grids in the run. The first is the one to put in a headline."""
@@ -93,7 +95,8 @@ class Analysis(Sections):
     @cached_property
     def baselines(self) -> pd.DataFrame:
         """The model with no head ablated, per language and overall."""
-        return self._table("baselines", lambda: baselines.baseline_table(self._scores))
+        self._absent["baselines"] = []
+        return baselines.baseline_table(self._scores)
 
     @cached_property
     def effects(self) -> pd.DataFrame:
@@ -108,8 +111,9 @@ class Analysis(Sections):
     @cached_property
     def heads(self) -> pd.DataFrame:
         """One description of each head, or other condition, from all the tables together."""
+        measure = self._measures[self.settings.measure]
         return self._table(
-            "heads", lambda: roles.role_table(self._explained_effects, self.by_label, self._kinds, self.settings)
+            "heads", lambda: roles.role_table(self._explained_effects, self.by_label, self._kinds, measure)
         )
 
     @cached_property
@@ -127,7 +131,9 @@ class Analysis(Sections):
     @cached_property
     def undecided(self) -> pd.DataFrame:
         """How many effects are undecided, and how many items would settle most of them."""
-        return self._table("undecided", lambda: undecided_table(self.effects, self.baselines, self.settings))
+        return self._table(
+            "undecided", lambda: undecided_table(self.effects, self.baselines, self._measures, self.settings)
+        )
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
@@ -152,9 +158,9 @@ class Analysis(Sections):
     @cached_property
     def families(self) -> pd.DataFrame:
         """Do related languages agree more? One row for each grid and grouping."""
-        accuracy = self.baselines.set_index("language")["accuracy"].to_dict()
+        levels = self.baselines.set_index("language")[self.measures[0]].to_dict()
         return self._per_grouping(
-            "families", lambda grid, groups: families.family_table(self._reliability(grid), groups, accuracy)
+            "families", lambda grid, groups: families.family_table(self._reliability(grid), groups, levels)
         )
 
     @cached_property
@@ -208,14 +214,15 @@ class Analysis(Sections):
     @cached_property
     def excluded(self) -> list[str]:
         """The languages at chance, which get no verdict and are not pooled or compared; none with `include_chance`."""
-        weak = self.baselines.loc[self.baselines["at_chance"], "language"]
-        return [] if self.settings.include_chance else [name for name in weak if name != OVERALL]
+        if self.settings.include_chance or self.metrics:
+            return []
+        return [name for name in self.baselines.loc[self.baselines["at_chance"], "language"] if name != OVERALL]
 
     @cached_property
     def counterpart(self) -> "Analysis | None":
         """The same by `calibrated`, if this is by `logprob`, and the other way round."""
         measure = {"logprob": "calibrated", "calibrated": "logprob"}.get(self.settings.measure)
-        if measure not in self.measures:
+        if self.metrics or measure not in self.measures:
             return None
         other = Analysis(self._scores, self.groupings, replace(self.settings, measure=measure), self.notes)
         other._shared = self._shared
@@ -247,7 +254,9 @@ class Analysis(Sections):
         self._absent[name] = [
             (part | {"measure": one.settings.measure}, why) for one in both for part, why in one.absent(table)
         ]
-        return pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)[list(COLUMNS[name])]
+        return pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)[
+            ["measure", *frames[0].columns[:-1]]
+        ]
 
     def _grid_profiles(self, grid: str) -> Profiles:
         self._skipped[grid] = {}

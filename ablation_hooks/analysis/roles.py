@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.analysis.settings import OVERALL, AnalysisSettings
+from ablation_hooks.analysis.settings import OVERALL, Measure
 
 ROLES = {
     "needed": "needed: carries information",
@@ -20,21 +20,19 @@ ROLES = {
 _FOUND = ("universal", "group-specific", "language-specific")
 
 
-def role_table(
-    effects: pd.DataFrame, by_label: pd.DataFrame, kinds: pd.DataFrame, settings: AnalysisSettings
-) -> pd.DataFrame:
+def role_table(effects: pd.DataFrame, by_label: pd.DataFrame, kinds: pd.DataFrame, measure: Measure) -> pd.DataFrame:
     pooled = effects[effects["language"] == OVERALL]
     table = pooled.drop_duplicates("condition").set_index("condition")[["grid", "layer", "head", "languages"]]
 
-    def of(measure: str, column: str) -> pd.Series:
-        return pooled[pooled["measure"] == measure].set_index("condition")[column].reindex(table.index, fill_value="")
+    def of(name: str, column: str) -> pd.Series:
+        return pooled[pooled["measure"] == name].set_index("condition")[column].reindex(table.index, fill_value="")
 
     found = kinds[kinds["kind"].isin(_FOUND)].set_index("condition")[["kind", "where"]]
     table = table.join(found.reindex(table.index, fill_value=""))
-    information, cause = of("calibrated", "direction"), of("logprob", "cause")
+    information, cause = of("" if measure.is_metric else "calibrated", "direction"), of("logprob", "cause")
     opposed = by_label.loc[by_label["opposed"].astype(bool) & (by_label["language"] == OVERALL), "condition"]
     matters = table.index.isin(pooled.loc[pooled["verdict"] == "matters", "condition"])
-    lead = settings.measure if settings.measure in settings.margins else "logprob"
+    lead = "logprob" if measure.builtin == "sensitivity" else measure.name
     holds = {
         "needed": information == "hurts",
         "harmful": information == "helps",

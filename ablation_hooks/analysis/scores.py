@@ -1,17 +1,18 @@
 """A run's rows as arrays: for each language, items by conditions, with the baseline in column 0."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ablation_hooks.analysis.settings import Measure
 from ablation_hooks.conditions import parse_term
 from ablation_hooks.runs.audit import Audit
 
 CUSTOM = "custom"
-_PER_ITEM = ("items", "clusters", "label", "choices", "subset")
+PER_ITEM = ("items", "clusters", "label", "choices", "subset", "weights")
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,18 @@ class Block:
     audited: np.ndarray | None = None
     estimate: np.ndarray | None = None
     """In a screened run: the rows that hold estimates, the skipped rows computed anyway, and every estimate."""
+    metrics: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    """In place of a classifier's scores, with a field for each metric: value times weight, and each item's weight."""
 
     def take(self, rows: np.ndarray | slice = slice(None), columns: np.ndarray | None = None) -> "Block":
         """Some items, under the baseline and some conditions."""
         changes = {}
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             rows = slice(None)  # a view, where a mask would copy
-        for name in (field.name for field in fields(self)):
+        for name in (each.name for each in fields(self)):
             if (values := getattr(self, name)) is not None:
-                whole = name in _PER_ITEM or columns is None
+                whole = name in PER_ITEM or columns is None
                 changes[name] = values[rows] if whole else values[rows].take(np.r_[0, columns], axis=1)
         return replace(self, **changes)
 
@@ -66,6 +70,8 @@ class ItemScores:
     manifest: dict[str, Any] | None = None
     progress: tuple[int, int] | None = None
     subsets: Sequence[str] = ()
+    metrics: Mapping[str, Measure] = field(default_factory=dict)
+    """The chosen one first; none for a classifier."""
 
     def columns(self, grid: str) -> np.ndarray:
         """The columns of a grid's conditions."""

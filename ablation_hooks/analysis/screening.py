@@ -82,7 +82,8 @@ def profile_slack(profiles: Profiles) -> np.ndarray:
     blocks = list(profiles.blocks.values())
     if all(block.estimated is None for block in blocks):
         return np.zeros_like(profiles.means)
-    slack = np.hypot(*screen_bias(blocks, "logprob" if profiles.measure == "calibrated" else profiles.measure))[:-1]
+    name = profiles.measure.name
+    slack = np.hypot(*screen_bias(blocks, "logprob" if name == "calibrated" else name))[:-1]
     if np.isnan(slack).any():
         raise Absent("The screen's audit is too small to bound the error of its estimates. Use --mode exact.")
     return slack

@@ -17,7 +17,9 @@ class Sections:
 
     TABLES: tuple[str, ...] = ()
 
-    def __init__(self) -> None:
+    def __init__(self, *, of_metrics: bool) -> None:
+        self.level_column = "baseline" if of_metrics else "accuracy"
+        """Stands for `accuracy` in the names of the columns that compare baselines."""
         self._absent: dict[str, list[tuple[dict[str, str], str]]] = {}
 
     def absent(self, table: str) -> list[tuple[dict[str, str], str]]:
@@ -55,4 +57,5 @@ class Sections:
         self._absent[table] = missing
         columns = list(COLUMNS[table])
         frames = [frame[columns] for frame in frames if len(frame)]
-        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
+        rows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
+        return rows.rename(columns=lambda name: name.replace("accuracy", self.level_column))

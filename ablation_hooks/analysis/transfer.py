@@ -12,25 +12,27 @@ import pandas as pd
 from ablation_hooks.analysis.agreement import agreement_table
 from ablation_hooks.analysis.effects import estimates, judged
 from ablation_hooks.analysis.intervals import Totals, q_values, t_interval
-from ablation_hooks.analysis.measures import all_or_nothing
+from ablation_hooks.analysis.measures import available_measures, baseline_totals, level_measure
+from ablation_hooks.analysis.metrics import described
 from ablation_hooks.analysis.profiles import Profiles, aligned
 from ablation_hooks.analysis.reliability import split_half
 from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.screening import profile_slack
 from ablation_hooks.analysis.sections import Absent
 from ablation_hooks.analysis.settings import ALPHA, FEWEST_CLUSTERS, OVERALL, AnalysisSettings
+from ablation_hooks.runs.metrics import Metric
 
 
 def gap_table(scores: ItemScores, settings: AnalysisSettings) -> pd.DataFrame:
     reference = _reference(list(scores.languages), settings.reference)
-    first = scores.languages[reference]
+    first, measure = scores.languages[reference], level_measure(scores)
 
     def sides(block: Block) -> list[Totals]:
         """The language and the reference; translations on the items that both have."""
         paired = scores.parallel and block.items.isin(first.items).any()
         rows = [own.items.isin(other.items) | (not paired) for own, other in ((block, first), (first, block))]
         both = zip((block, first), rows, strict=True)
-        return [Totals.of(own.score[kept, :1], own.clusters[kept], scores.clusters) for own, kept in both]
+        return [baseline_totals(own.take(kept, np.empty(0, int)), measure, scores.clusters) for own, kept in both]
 
     totals = {name: sides(block) for name, block in scores.languages.items() if name != reference}
     if not totals:
@@ -41,12 +43,13 @@ def gap_table(scores: ItemScores, settings: AnalysisSettings) -> pd.DataFrame:
         clusters = min(total.clusters[0], base.clusters[0])
         if clusters >= FEWEST_CLUSTERS:
             # Each cluster's part in the gap: this pairs translations, and needs no items in common.
-            parts = (total.sums - total.mean * total.counts) / total.n - (base.sums - base.mean * base.counts) / base.n
-            error = np.hypot(
-                np.sqrt((parts**2).sum() * clusters / (clusters - 1)), 1 / min(total.n[0], len(first.items))
+            variance = ((total.deviations - base.deviations) ** 2).sum() * clusters / (clusters - 1)
+            unseen = (measure.moves != "smoothly") * measure.scale / min(total.n[0], len(first.items))
+            gap, limit = (
+                total.mean - base.mean,
+                np.inf if measure.is_metric and measure.moves != "flips" else measure.scale,
             )
-            gap = total.mean - base.mean
-            low, high = np.clip(t_interval(gap, error, clusters - 1)[:2], -1, 1)
+            low, high = np.clip(t_interval(gap, np.hypot(np.sqrt(variance), unseen), clusters - 1)[:2], -limit, limit)
             rows.append((language, total.mean[0], gap[0], low[0], high[0]))
     if not rows:
         raise Absent(f"There are too few items: a gap needs {FEWEST_CLUSTERS} clusters of them or more.")
@@ -57,15 +60,27 @@ def difference_table(first: ItemScores, second: ItemScores) -> pd.DataFrame:
     """The second run's baseline is treated as a condition of the first."""
     if _differing(first, second, ["task", "split", "metric"]) == ["metric"]:
         raise Absent("The runs differ in --metric, so their accuracies are not the same quantity.")
-    blocks = {
-        language: Block(a.items, a.clusters, np.column_stack([a.score[:, 0], b.score[:, 0]]))
-        for language, (a, b) in _paired(first, second).items()
-    }
-    binary = all_or_nothing(first) and all_or_nothing(second)
-    table = judged(estimates(blocks, first.clusters, "accuracy", binary), margin=None)
-    scores = [block.score.astype(np.float64) for block in blocks.values()]
-    table[["accuracy_a", "accuracy_b"]] = [values.mean(axis=0) for values in (*scores, np.concatenate(scores))]
+    measure, other, pairs = level_measure(first), level_measure(second), _paired(first, second)
+    blocks = {language: _side_by_side(a, b, measure.name) for language, (a, b) in pairs.items()}
+    if measure.is_metric:
+        measure = described(Metric(measure.name, weight=measure.weight), blocks.values())
+    elif other.moves != "flips":
+        measure = other
+    table = judged(estimates(blocks, first.clusters, measure), measure, margin=None)
+    for column, side in zip(("accuracy_a", "accuracy_b"), zip(*pairs.values(), strict=True), strict=True):
+        totals = [baseline_totals(block, measure, first.clusters) for block in side]
+        table[column] = [own.mean[0] for own in (*totals, reduce(add, totals))]
     return table.rename(columns={"estimate": "difference"})
+
+
+def _side_by_side(a: Block, b: Block, name: str) -> Block:
+    block = Block(a.items, a.clusters, np.column_stack([a.score[:, 0], b.score[:, 0]]))
+    if a.metrics is None or b.metrics is None or a.weights is None or b.weights is None:
+        return block
+    if not np.allclose(a.weights[name], b.weights[name], atol=0):
+        raise Absent(f"The runs weight their items differently, so their means of {name} are not the same quantity.")
+    values = np.column_stack([a.metrics[name][:, 0], b.metrics[name][:, 0]])
+    return replace(block, metrics=values.view([(name, np.float64)]), weights=a.weights)
 
 
 def profile_agreement(
@@ -77,12 +92,13 @@ def profile_agreement(
         raise Absent(f"The two runs have no condition of the {grid} grid in common.")
     columns = [pd.Index(scores.conditions).get_indexer(names) for scores in (first, second)]
     found: dict[str, Profiles] = {}
+    measure = available_measures(first)[settings.measure]
     reason = Absent("No language is clearly above chance in both runs. Use more items, or --include-chance.")
     for language, pair in _paired(first, second).items():
         if language not in at_chance:
             blocks = {side: block.take(columns=own) for side, block, own in zip("ab", pair, columns, strict=True)}
             try:
-                found[language] = aligned(blocks, names, True, settings)
+                found[language] = aligned(blocks, names, True, measure, settings.seed)
             except Absent as absent:
                 reason = absent
     if not found:
@@ -94,20 +110,21 @@ def profile_agreement(
 def head_table(profiles: Profiles, reference: str) -> pd.DataFrame:
     own = np.array(profiles.languages) == _reference(profiles.languages, reference)
     others = ~own / (~own).sum()
-    slack = profile_slack(profiles)
+    slack, scale, harm = profile_slack(profiles), profiles.measure.scale, profiles.measure.harm
 
     def interval(weights: np.ndarray) -> tuple[np.ndarray, ...]:
         variance = (np.einsum("glc,l->gc", profiles.deviations, weights) ** 2).sum(axis=0) + (weights @ slack) ** 2
         variance += weights**2 @ profiles.unseen
         mean = weights @ profiles.means
         ends = t_interval(mean, np.sqrt(variance), np.array(profiles.df))
-        return mean, ends.low, ends.high, q_values(ends.p)
+        return mean * scale, ends.low * scale, ends.high * scale, q_values(ends.p)
 
     (difference, low, high, q), (level, _, _, level_q) = interval(others - own), interval(others)
-    harm = 1 if profiles.measure == "sensitivity" else -1
     more = (harm * difference > 0) & (q < ALPHA) & (harm * level > 0) & (level_q < ALPHA)
-    columns = {"reference": own @ profiles.means, "others": level, "difference": difference, "low": low, "high": high}
-    return pd.DataFrame({"condition": profiles.conditions, **columns, "q": q, "matters_more": more})
+    columns = {"reference": own @ profiles.means * scale, "others": level, "difference": difference}
+    return pd.DataFrame(
+        {"condition": profiles.conditions, **columns, "low": low, "high": high, "q": q, "matters_more": more}
+    )
 
 
 def _reference(languages: list[str], reference: str) -> str:

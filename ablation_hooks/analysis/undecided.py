@@ -1,18 +1,22 @@
 """How many items would settle most of the undecided effects."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
 from ablation_hooks.analysis.sections import Absent
-from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, FROM_LOGPROB, OVERALL, AnalysisSettings
+from ablation_hooks.analysis.settings import FEWEST_CLUSTERS, OVERALL, AnalysisSettings, Measure
 
 _SHARE_TO_SETTLE = 0.8
 _Z_EQUIVALENCE = 1.645
 _Z_DISCOVERY = 2.8  # Benjamini-Hochberg's threshold when about a tenth of the effects are found.
 
 
-def undecided_table(effects: pd.DataFrame, baselines: pd.DataFrame, settings: AnalysisSettings) -> pd.DataFrame:
+def undecided_table(
+    effects: pd.DataFrame, baselines: pd.DataFrame, measures: Mapping[str, Measure], settings: AnalysisSettings
+) -> pd.DataFrame:
     judged = effects[effects["verdict"] != ""]
     if judged.empty:
         raise Absent("Only the baseline was scored: no head was ablated.")
@@ -27,7 +31,7 @@ def undecided_table(effects: pd.DataFrame, baselines: pd.DataFrame, settings: An
         for scope, part in (("languages", family[~overall]), (OVERALL, family[overall])):
             margin, undecided = settings.margins[measure], int((part["verdict"] == "undecided").sum())
             needed = (
-                _items_needed(part, items, margin, measure not in FROM_LOGPROB)
+                _items_needed(part, items, margin, measures[str(measure)])
                 if undecided and forecast and not part["at_chance"].any()
                 else np.nan
             )
@@ -36,13 +40,14 @@ def undecided_table(effects: pd.DataFrame, baselines: pd.DataFrame, settings: An
     return pd.DataFrame(rows, columns=columns)
 
 
-def _items_needed(effects: pd.DataFrame, items: int, margin: float, flips: bool) -> float:
+def _items_needed(effects: pd.DataFrame, items: int, margin: float, measure: Measure) -> float:
     """The first of a ladder of sample sizes at which the expected share of settled effects is reached."""
     effects = effects.dropna(subset="standard_error")
     undecided = (effects["verdict"] == "undecided").to_numpy()
     if not undecided.any():
         return np.nan
-    estimate, variance = effects["estimate"].to_numpy(), effects["standard_error"].to_numpy() ** 2
+    estimate, error = (effects[key].to_numpy() / measure.scale for key in ("estimate", "standard_error"))
+    variance, margin, flips = error**2, margin / measure.scale, measure.moves != "smoothly"
     # Estimates of a few items overstate effects, and a head that has not flipped yet is not free of noise.
     variance = (variance + variance[undecided].mean()) / 2 + 1e-24
     spread = max(float(np.mean(estimate[undecided] ** 2 - variance[undecided])), (margin / 2) ** 2)

@@ -49,6 +49,7 @@ def variance_table(reliability: Reliability, groupings: Groupings) -> pd.DataFra
     errors = _share_errors(profiles, centred, cluster_noise, codes, reliability.has_signal)
     reach = stdtrit(profiles.df, 0.975) * errors
     ends = {"low": (share - reach).clip(0, 1), "high": (share + reach).clip(0, 1)}
+    variances = variances * profiles.measure.scale**2
     columns = {"component": COMPONENTS, "variance": variances, "share": share, **ends, "at_boundary": boundary}
     result = pd.DataFrame(columns).assign(grouping=grouping)
     return result if grouping else result[result["component"] != "group"]

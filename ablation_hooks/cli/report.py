@@ -5,9 +5,10 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ablation_hooks.analysis.settings import MARGINS, MEASURES
+from ablation_hooks.analysis.settings import MARGINS, MEASURES, SHARE_OF_SPREAD
 from ablation_hooks.cli.present import check_out, present
 from ablation_hooks.errors import UserError
+from ablation_hooks.runs.metrics import Metric
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -28,7 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where the files go (default: the run's folder; else a new one beside the first source)",
     )
-    add("--measure", choices=MEASURES, help="what heads are ranked and languages compared by (default: logprob)")
+    add(
+        "--measure",
+        metavar="NAME",
+        help=f"what heads are ranked and languages compared by: {', '.join(MEASURES)}, a task's metric, or any numeric "
+        "column of a table (default: logprob, or the task's first metric)",
+    )
+    add("--lower-is-better", action="store_true", help="of the column that --measure names, such as a loss")
+    add("--unit", default="", help="of that column, for tables and axes")
+    add("--weight", metavar="COLUMN", help="by which its examples are weighted, such as a count of tokens")
+    add("--summed", action="store_true", help="its values are sums over --weight, and not means")
     add("--groups", metavar="FILE", help="groups of languages of your own, as CSV, YAML or JSON")
     add(
         "--include-chance",
@@ -42,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="MEASURE=SIZE",
-        help=f"smaller effects are dispensable (default: {margins})",
+        help=f"smaller effects are dispensable (default: {margins}; for a metric, {SHARE_OF_SPREAD:.0%}% of its "
+        "standard deviation)",
     )
     add("--reference", default="en", metavar="LANGUAGE", help="the language that transfer starts from (default: en)")
     add(
@@ -73,7 +84,7 @@ def main(arguments: argparse.Namespace, console: "Console") -> None:
     with working("Analysing", console):
         result = analyze(
             sources,
-            measure=arguments.measure,
+            measure=_measure(arguments),
             groups=arguments.groups,
             include_chance=arguments.include_chance,
             margins=margins,
@@ -114,6 +125,16 @@ def _sources(arguments: argparse.Namespace) -> list[list[Path]]:
             "There is nothing to report on. Name the --out folder of an `ablate run`, or a table of scores."
         )
     return sources
+
+
+def _measure(arguments: argparse.Namespace) -> str | Metric | None:
+    higher = not arguments.lower_is_better
+    metric = Metric(arguments.measure, higher, arguments.unit, weight=arguments.weight, summed=arguments.summed)
+    if metric == Metric(arguments.measure):
+        return arguments.measure
+    if not arguments.measure:
+        raise UserError("--lower-is-better, --unit, --weight and --summed describe a column. Name it with --measure.")
+    return metric
 
 
 def _margin(text: str) -> tuple[str, float]:

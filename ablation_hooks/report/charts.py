@@ -55,6 +55,8 @@ class Scale:
     """What the data were multiplied by, to be shown."""
     signed: bool = True
     clipped: bool = False
+    red_above_zero: bool = False
+    """For a number of which less is better, so that red still means worse."""
 
     @property
     def lowest(self) -> float:
@@ -62,7 +64,9 @@ class Scale:
 
     @property
     def colors(self) -> tuple[str, ...]:
-        return DIVERGING if self.signed else DIVERGING[len(DIVERGING) // 2 :: -1]
+        if not self.signed:
+            return DIVERGING[len(DIVERGING) // 2 :: -1]
+        return DIVERGING[::-1] if self.red_above_zero else DIVERGING
 
     @property
     def caveat(self) -> str:

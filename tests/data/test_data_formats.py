@@ -44,7 +44,7 @@ def test_examples_and_scores_are_those_that_were_written(name, tmp_path):
     scores = scores.assign(condition=["baseline", "L0H1"] * 4, score=[1, 0, 0.5, 1, 0, 0.25, 1, 1])
     (tmp_path / "scores").mkdir()
     write(scores, tmp_path / "scores" / name)
-    blocks = read_scores(tmp_path / "scores" / name, [], needs_logprob=False).languages
+    blocks = read_scores(tmp_path / "scores" / name, [], "accuracy").languages
     assert [value for block in blocks.values() for value in block.score.flat] == scores["score"].tolist()
 
 

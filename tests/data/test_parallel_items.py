@@ -83,7 +83,7 @@ def test_translations_stay_paired_where_a_language_lacks_a_few(checkpoint, tmp_p
     assert not run.manifest["parallel"] and (rows.groupby("shared_item", observed=True)["id"].nunique() == 1).all()
     rows.to_csv(tmp_path / "scores.csv")
     assert analyze(run).parallel and analyze(tmp_path / "scores.csv").parallel
-    blocks = read_scores(run, [], needs_logprob=True).languages
+    blocks = read_scores(run, []).languages
     shared = blocks["de"].items.intersection(blocks["en"].items)
     both = rows.pivot(index="id", columns="language", values="logprob").dropna()
     paired = zip(*(block.logprob[block.items.isin(shared), 0] for block in blocks.values()), strict=True)
@@ -104,6 +104,6 @@ def test_a_table_of_scores_needs_more_than_row_numbers(order, other_order, trans
         )
         for code, (own, loss) in parts.items()
     )
-    assert read_scores(table, notes := [], needs_logprob=True).parallel is translated
+    assert read_scores(table, notes := []).parallel is translated
     assert any("do not count as translations" in note for note in notes) is not translated
-    assert read_scores(table.assign(parallel=True), [], needs_logprob=True).parallel
+    assert read_scores(table.assign(parallel=True), []).parallel

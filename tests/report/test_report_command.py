@@ -65,7 +65,6 @@ def test_replicates_count_once_and_a_comparison_gets_a_folder_of_its_own(runs, w
         (["empty"], "holds no run.json"),
         (["empty", "--out", "file"], "file is a file"),
         (["empty", "--margin", "0.01"], "Cannot read --margin 0.01"),
-        (["empty", "--margin", "acuracy=0.01"], "Did you mean 'accuracy'"),
         (["empty", "--groups", "groups.csv"], "groups.csv does not exist"),
         (["--replicates", "empty"], "two runs or more"),
         (["--replicates", "empty", "./empty"], "each named once"),

@@ -202,7 +202,6 @@ def test_a_hook_may_be_a_function_and_is_told_the_tokens(tmp_path):
 
 def test_a_plugin_file_adds_a_task_with_its_own_flags(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ablation_hooks.cli.run.print_short", lambda *_: None)
     (tmp_path / "plugins").mkdir()
     (tmp_path / "plugins" / "logit.py").write_text(PLUGIN)
     words = ["run", f"--model={save_checkpoint(tmp_path / 'model')}", "--task=logit", "--grid=layer", "--out=run"]

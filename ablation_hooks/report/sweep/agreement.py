@@ -32,7 +32,7 @@ _STATISTICS = {
     "within_layers": "Spearman ρ within layers",
     "kendall_w": "Kendall's W",
 }
-_CHANCE = "Chance: on disjoint items, if no head had any effect; noisy heads reach the top more often than others."
+_NULL = "on disjoint items, if no head had any effect; noisy heads reach the top more often than others."
 READING = (
     "Disjoint items: one half of the items against the other half. The ceiling is a profile against itself, likewise. "
     "The ratio divides by the geometric mean of each pair's ceilings, and is withheld where they are near zero. "
@@ -105,17 +105,17 @@ def _statistic_name(row: Row) -> str:
 
 
 def _statistic_table(analysis: Analysis) -> Table:
-    measure = measure_of(analysis)
+    measure, null = measure_of(analysis), "Null" if analysis.metrics else "Chance"
     shown = [
         columns.text("Grid", "grid"),
         Column("Statistic", _statistic_name, numeric=False),
         columns.number("Disjoint items", "disjoint_items", CORRELATION),
         columns.number("Noise ceiling", "ceiling", CORRELATION),
         columns.number("Same items", "same_items", CORRELATION),
-        columns.number("Chance", "chance", CORRELATION),
+        columns.number(null, "chance", CORRELATION),
     ]
     rows = analysis.agreement_statistics.assign(measure=measure.name)
-    note = f"On the {measure.change}.{without(analysis, 'agreement')} {_CHANCE}"
+    note = f"On the {measure.change}.{without(analysis, 'agreement')} {null}: {_NULL}"
     return Table("agreement-statistics", "Other statistics of agreement", note, rows, shown, keys=2)
 
 

@@ -1,20 +1,24 @@
 """How well does the model do with no head ablated?"""
 
-import pandas as pd
-
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.settings import OVERALL
 from ablation_hooks.report import columns
-from ablation_hooks.report.charts import Axis, Dots, Series, series_of
-from ablation_hooks.report.document import Column, Figure, Section, Table
+from ablation_hooks.report.charts import Axis, Dots, series_of
+from ablation_hooks.report.document import Column, Figure, Row, Section, Table
 from ablation_hooks.report.rows import records
 from ablation_hooks.report.sweep.heading import is_translation
-from ablation_hooks.report.sweep.measures import claims_nothing, measure_of, overall, shown_languages
-from ablation_hooks.report.wording import COUNT, PERCENT, known, listed
+from ablation_hooks.report.sweep.measures import Wording, claims_nothing, measure_of, overall, shown_languages
+from ablation_hooks.report.wording import COUNT, PERCENT, listed
 
 
 def at_chance(analysis: Analysis) -> list[str]:
-    return [row["language"] for row in records(analysis.baselines, at_chance=True) if row["language"] != OVERALL]
+    return [
+        row["language"] for row in records(analysis.baselines) if _is_weak(analysis, row) and row["language"] != OVERALL
+    ]
+
+
+def _is_weak(analysis: Analysis, row: Row) -> bool:
+    return not analysis.metrics and row["at_chance"]
 
 
 def unseen(analysis: Analysis) -> list[str]:
@@ -23,19 +27,23 @@ def unseen(analysis: Analysis) -> list[str]:
     return [] if seen is None else [language for language in analysis.languages if language not in seen]
 
 
+def _measures(analysis: Analysis) -> list[Wording]:
+    names = list(analysis.metrics) or [name for name in ("accuracy", "macro_f1") if name in analysis.measures]
+    return [measure_of(analysis, name) for name in names]
+
+
 def findings(analysis: Analysis) -> list[str]:
-    table = analysis.baselines
+    table, (lead, *others) = analysis.baselines, _measures(analysis)
     (whole,) = records(table, language=overall(analysis))
-    accuracy = PERCENT.in_words(whole["accuracy"], whole["low"], whole["high"], "%")
-    sentence = f"With no head ablated, {measure_of(analysis, 'accuracy').noun} is {accuracy}"
-    if known(whole["macro_f1"]):
-        sentence += (
-            f" and macro-F1 {PERCENT.in_words(whole['macro_f1'], whole['macro_f1_low'], whole['macro_f1_high'])}"
-        )
-    rows = records(table[table["language"] != OVERALL].sort_values("accuracy", kind="stable"))
-    if rows[0]["accuracy"] < rows[-1]["accuracy"]:
-        lowest, highest = (f"{PERCENT(row['accuracy'])}% in {row['language']}" for row in (rows[0], rows[-1]))
-        sentence += f". Accuracy ranges from {lowest} to {highest}"
+    values = [f"{lead.noun} is {lead.baseline_in_words(whole)}"]
+    values += [f"{other.noun} {other.baseline_in_words(whole)}" for other in others]
+    sentence = f"With no head ablated, {listed(values)}"
+    rows = records(table[table["language"] != OVERALL].sort_values(lead.name, kind="stable"))
+    if rows[0][lead.name] < rows[-1][lead.name]:
+        ends = (f"{lead.level(row[lead.name])}{lead.after_level} in {row['language']}" for row in (rows[0], rows[-1]))
+        sentence += f". {'Mean ' * lead.is_metric}{lead.subject} ranges from {' to '.join(ends)}"
+    if lower := [measure.noun for measure in (lead, *others) if not measure.higher_is_better]:
+        sentence += f". For {listed(lower)}, lower is better"
     sentences = [f"{sentence}."]
     if new := unseen(analysis):
         sentences.append(f"The model never saw {listed(new)} in fine-tuning: results there are zero-shot.")
@@ -65,22 +73,20 @@ def all_at_chance(analysis: Analysis) -> str:
 
 def section(analysis: Analysis) -> Section:
     rows = analysis.baselines[analysis.baselines["language"].isin(shown_languages(analysis))]
-    shown = [
-        columns.text("Language", "language"),
-        columns.number("Items", "n", COUNT),
-        columns.estimate("Accuracy [95% CI]", "accuracy", PERCENT),
-    ]
-    series = [series_of("Accuracy", rows, "language", "accuracy", PERCENT)]
-    if rows["macro_f1"].notna().any():
-        shown.append(columns.estimate("Macro-F1 [95% CI]", "macro_f1", PERCENT, "macro_f1_"))
-        series.append(series_of("Macro-F1", rows, "language", "macro_f1", PERCENT, "macro_f1_"))
-    if rows["chance"].notna().any():
+    shown, series = [columns.text("Language", "language"), columns.number("Items", "n", COUNT)], []
+    for measure in (measures := _measures(analysis)):
+        key, prefix = measure.baseline_keys()
+        unit = measure.brackets(measure.after_level) * measure.is_metric
+        shown.append(columns.estimate(f"{measure.subject}{unit} [95% CI]", key, measure.level, prefix))
+        series.append(series_of(measure.subject, rows, "language", key, measure.level, prefix))
+    if not analysis.metrics and rows["chance"].notna().any():
         shown.append(columns.number("Chance", "chance", PERCENT))
         series.append(series_of("Chance", rows, "language", "chance", PERCENT, None))
-    note = "In percent, with no head ablated."
+    note = f"{'Means' if analysis.metrics else 'In percent'}, with no head ablated."
+    note += "".join(f" {own.name} is weighted by {own.weight}." for own in analysis.metrics.values() if own.weight)
     if is_translation(analysis):
         note += " Accuracy is the share of a reference's tokens that teacher forcing predicts, averaged over sentences."
-    if rows["at_chance"].any():
+    if not analysis.metrics and rows["at_chance"].any():
         shown.append(Column("", lambda row: "may be at chance" if row["at_chance"] else "", numeric=False))
         note += " May be at chance: the interval reaches the accuracy of the same predictions dealt at random."
         note += " Here `all` holds every language." * (len(analysis.languages) > 1)
@@ -90,9 +96,10 @@ def section(analysis: Analysis) -> Section:
         note += " *: never seen in fine-tuning."
         whole = whole.assign(unseen=whole["language"].isin(new))
     table = Table("baselines", "Baseline", note, rows, shown, whole)
-    return Section("baseline", "Baseline", [table, _figure(rows, series)])
-
-
-def _figure(rows: pd.DataFrame, series: list[Series]) -> Figure:
-    chart = Dots("", Axis("Language", list(rows["language"])), "Baseline (%)", series, reference=None)
-    return Figure("baselines", "Baseline by language", "", [chart], key="Lines are 95% intervals.")
+    axis = Axis("Language", list(rows["language"]))
+    panels = [Dots("", axis, "Baseline (%)", series, reference=None)]
+    if analysis.metrics:  # Each has a unit of its own.
+        titles = [measure.noun + measure.brackets(measure.after_level) for measure in measures]
+        panels = [Dots("", axis, title, [own], reference=None) for title, own in zip(titles, series, strict=True)]
+    figure = Figure("baselines", "Baseline by language", "", panels, key="Lines are 95% intervals.")
+    return Section("baseline", "Baseline", [table, figure])

@@ -12,7 +12,7 @@ from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Paragraph, Section, Table
 from ablation_hooks.report.rows import where
 from ablation_hooks.report.sweep import effects
-from ablation_hooks.report.sweep.measures import Measure, measure_of, overall, rests_on, scope, shown_languages
+from ablation_hooks.report.sweep.measures import Wording, has, measure_of, overall, rests_on, scope, shown_languages
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences
 from ablation_hooks.report.wording import COUNT, MISSING, counted, known, listed
 
@@ -30,9 +30,9 @@ def findings(analysis: Analysis) -> list[str]:
     sentences: list[str] = []
     for measure in _measures(analysis):
         rows = _rows(analysis, measure, overall(analysis))
-        if (sentences and measure.name == "accuracy") or set(", ".join(rows["languages"]).split(", ")) <= set(
-            analysis.excluded
-        ):
+        if (sentences and (measure.name == "accuracy" or measure.is_metric)) or set(
+            ", ".join(rows["languages"]).split(", ")
+        ) <= set(analysis.excluded):
             continue
         answers = [
             f"{len(own)} {words} ({listed(own['layer'], 6)})"
@@ -61,15 +61,15 @@ def section(analysis: Analysis, *, short: bool = False) -> Section:
     return Section("best-heads", "Is one head enough for a layer?", blocks)
 
 
-def _measures(analysis: Analysis) -> list[Measure]:
+def _measures(analysis: Analysis) -> list[Wording]:
     """The chosen measure first, if heads are picked by it."""
     scored = set(where(analysis.best_heads, language=overall(analysis))["measure"])
-    names = [name for name in ("logprob", "calibrated", "accuracy") if name in scored]
+    names = [name for name in analysis.metrics or ("logprob", "calibrated", "accuracy") if name in scored]
     names.sort(key=lambda name: name != analysis.settings.measure)
     return [measure_of(analysis, name, _GRID) for name in names]
 
 
-def _rows(analysis: Analysis, measure: Measure, language: str) -> pd.DataFrame:
+def _rows(analysis: Analysis, measure: Wording, language: str) -> pd.DataFrame:
     rows = where(analysis.best_heads, measure=measure.name, language=language)
     return rows.iloc[sorted(range(len(rows)), key=lambda index: condition_order(rows["layer"].iloc[index]))]
 
@@ -78,7 +78,7 @@ def _head(number: float) -> str:
     return f"H{int(number)}" if known(number) else MISSING
 
 
-def _table(analysis: Analysis, measure: Measure) -> Table:
+def _table(analysis: Analysis, measure: Wording) -> Table:
     rows, unit = _rows(analysis, measure, overall(analysis)), measure.unit
     shown = [
         columns.text("Layer", "layer"),
@@ -94,7 +94,8 @@ def _table(analysis: Analysis, measure: Measure) -> Table:
     note = (
         f"{measure.title} when the layer keeps one head, {rests_on(analysis, rows)}. The head is chosen on one half of "
         f"the items and scored on the other, over {SPLITS} splits; the one chosen most often is named. Enough: the "
-        f"change is surely {measure.within_margin}, or a gain. Choosing and scoring on the same items is optimistic."
+        f"change is surely {measure.within_margin}, or for the better. Choosing and scoring on the same items "
+        "is optimistic."
     )
     if rows["no_heads"].isna().any():
         note += " To learn whether no head would do as well, run --grid layer on the same languages and items."
@@ -104,19 +105,16 @@ def _table(analysis: Analysis, measure: Measure) -> Table:
         note += f" n = {COUNT(rows['n'].iloc[0])}."
     data = where(analysis.best_heads, measure=measure.name)
     return Table(
-        f"best-heads-{measure.name}", f"The best single head per layer, by {measure.noun}", note, rows, shown, data
+        f"best-heads-{measure.file}", f"The best single head per layer, by {measure.noun}", note, rows, shown, data
     )
 
 
 def _same_items_table(analysis: Analysis) -> Block:
     """With too few items to split, the best of each layer's effects is still worth seeing."""
-    measure = measure_of(
-        analysis,
-        "accuracy" if analysis.settings.measure == "accuracy" or "logprob" not in analysis.measures else "logprob",
-        _GRID,
-    )
+    fine = has(analysis, "logprob") and analysis.settings.measure != "accuracy"
+    measure = measure_of(analysis, "logprob" if fine else analysis.measures[0], _GRID)
     rows = where(analysis.effects, measure=measure.name, grid=_GRID, language=overall(analysis))
-    rows = rows.sort_values("estimate", ascending=False, kind="stable").drop_duplicates("layer").sort_index()
+    rows = rows.sort_values("estimate", key=measure.harm_of, kind="stable").drop_duplicates("layer").sort_index()
     shown = [
         columns.text("Layer", "layer"),
         Column("Best head", lambda row: _head(row["head"]), numeric=False),
@@ -146,7 +144,7 @@ def _explorer(analysis: Analysis) -> Explorer:
             name = rests_on(analysis, rows) if language == overall(analysis) else language
             chart = Dots(name, Axis("Layer", list(rows["layer"])), measure.title, series)
             views[language, measure.noun] = Figure(
-                f"best-heads-{measure.name}",
+                f"best-heads-{measure.file}",
                 "A layer with only its best head, and with none",
                 "",
                 [chart],

@@ -15,7 +15,8 @@ from ablation_hooks.report.sweep.measures import (
     ABLATED,
     CAUSES,
     NOUN,
-    Measure,
+    Wording,
+    has,
     headline_grid,
     measure_of,
     pooled,
@@ -31,6 +32,10 @@ _PARTS = {"Information": "information", "Label bias": "label_bias", "Confidence"
 _READING = (
     "Information: what is left once a temperature and label offsets are refitted (the calibrated change). Label bias "
     "and confidence: what the offsets and the temperature undo. The three sum to the whole."
+)
+_BY_CAUSE = (
+    "Needed: the calibrated change matters. Shifts labels: the cause is label bias, or recalls move far in opposite "
+    "ways."
 )
 # For one, and for several.
 _ROLES = {
@@ -64,9 +69,7 @@ def summary(analysis: Analysis, grid: str) -> str:
 
 def findings(analysis: Analysis) -> list[str]:
     grid = headline_grid(analysis)
-    if "logprob" not in analysis.measures:
-        return []
-    if (rows := pooled(analysis, analysis.effects, measure="calibrated", grid=grid)).empty:
+    if analysis.metrics or (rows := pooled(analysis, analysis.effects, measure="calibrated", grid=grid)).empty:
         unknown = (pooled(analysis, analysis.effects, grid=grid)["cause"] == "unknown").any()
         return [_why_unknown(analysis, grid)] * bool(unknown)
     measure = measure_of(analysis, "calibrated", grid)
@@ -97,7 +100,7 @@ def _why_unknown(analysis: Analysis, grid: str) -> str:
     return analysis.why_absent("causes") or few
 
 
-def _lead(analysis: Analysis, grid: str) -> Measure:
+def _lead(analysis: Analysis, grid: str) -> Wording:
     """The measure whose margin makes a head dispensable."""
     chosen = measure_of(analysis, grid=grid)
     return chosen if chosen.margin is not None else measure_of(analysis, "logprob", grid)
@@ -108,7 +111,7 @@ def _described(analysis: Analysis, grid: str | None = None) -> pd.DataFrame:
     rows = analysis.heads if grid is None else where(analysis.heads, grid=grid)
     lead, calibrated = (
         pooled(analysis, analysis.effects, measure=name).set_index("condition").reindex(rows["condition"])
-        for name in (_lead(analysis, headline_grid(analysis)).name, "calibrated")
+        for name in (_lead(analysis, headline_grid(analysis)).name, "calibrated" * has(analysis, "calibrated"))
     )
     rows = rows.assign(
         estimate=lead["estimate"].to_numpy(float),
@@ -154,10 +157,8 @@ def _descriptions(analysis: Analysis, grid: str) -> list[Block]:
     if measure.name != "calibrated" and rows["calibrated"].notna().any():
         other = measure_of(analysis, "calibrated")
         shown.append(columns.number(other.header, "calibrated", other.unit))
-    note = (
-        "Needed: the calibrated change matters. Shifts labels: the cause is label bias, or recalls move far in "
-        f"opposite ways. Dispensable: {measure.within_margin} in {measure.noun}, and it matters by no measure."
-    )
+    note = f"{measure.title}." if analysis.metrics else _BY_CAUSE
+    note += f" Dispensable: {measure.within_margin} in {measure.noun}, and it matters by no measure."
     table = Table("heads", "One description of each", note, rows, shown, analysis.heads, media=NOT_TERMINAL)
     found = where(rows[~rows["role"].isin(["dispensable", "undecided"])], grid=grid)
     title = "Those that matter" + f": the first {_IN_TERMINAL} of {len(found):,}" * (len(found) > _IN_TERMINAL)

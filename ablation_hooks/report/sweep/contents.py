@@ -61,7 +61,7 @@ def full_document(result: Analysis | Comparison) -> Document:
         sections=[
             *(part.section(result) for part in (*parts[:2], causes, *parts[2:])),
             methods.section(methods.paragraph(result)),
-            provenance.section({result.name: result}, result.settings),
+            provenance.section({result.name: result}),
         ],
     )
 
@@ -91,7 +91,7 @@ def _comparison_document(comparison: Comparison) -> Document:
             *transfer.sections(comparison),
             *subsets.of_runs(comparison),
             methods.section(methods.comparison_paragraph(comparison)),
-            provenance.section(comparison.runs, comparison.settings),
+            provenance.section(comparison.runs),
         ],
         of_runs(heading.stamps),
     )

@@ -14,7 +14,7 @@ from ablation_hooks.report.charts import CROWDED, Axis, Heatmap, Scale, heatmap_
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Row, Table
 from ablation_hooks.report.rows import records, where
 from ablation_hooks.report.sweep import measures
-from ablation_hooks.report.sweep.measures import ABLATED, Measure, in_language, mark, measure_of, overall
+from ablation_hooks.report.sweep.measures import ABLATED, Wording, in_language, mark, measure_of, overall
 from ablation_hooks.report.wording import MISSING, Unit
 
 HEAD_GRIDS = ("single", "all-but-one")
@@ -55,10 +55,10 @@ def terminal_map(analysis: Analysis, grid: str) -> Table:
 
 
 def _character_map(
-    cells: dict[tuple[str, str], Row], heads: Sequence[str], measure: Measure
+    cells: dict[tuple[str, str], Row], heads: Sequence[str], measure: Wording
 ) -> tuple[list[Column], str]:
     """One character a head, in columns of eight, so that 64 heads fit 80 columns; and the note that explains them."""
-    harm = {place: -row["estimate"] if measure.signed else row["estimate"] for place, row in cells.items()}
+    harm = {place: measure.harm_of(row["estimate"]) for place, row in cells.items()}
     largest = max(max(harm.values()), 0)
 
     def character(place: tuple[str, str]) -> str:
@@ -71,7 +71,7 @@ def _character_map(
     def column(eight: Sequence[str]) -> Column:
         return Column(f"H{eight[0]}", lambda row: "".join(character((row["layer"], h)) for h in eight), numeric=False)
 
-    size = f"{measure.unit(-largest if measure.signed else largest)}{measure.after}"
+    size = f"{measure.unit(measure.harm_of(largest))}{measure.after}"
     ninths = f"in ninths of the largest {measure.harm} ({size}), rounded up"
     if measure.margin is None:
         note = f"One digit a head: its size {ninths}."
@@ -102,17 +102,18 @@ def effect_column(
     return Column(f"{header} ", cell, marked=True, shade=shade)
 
 
-def effect_scale(measure: Measure, rows: pd.DataFrame) -> Scale:
+def effect_scale(measure: Wording, rows: pd.DataFrame) -> Scale:
     """Languages at chance do not set it, unless there are no others."""
     rows = rows if rows["at_chance"].all() else rows[~rows["at_chance"]]
-    return scale_for(measure.title, rows["estimate"].to_numpy(float), measure.unit.factor, signed=measure.signed)
+    scale = scale_for(measure.title, rows["estimate"].to_numpy(float), measure.unit.factor, signed=measure.signed)
+    return replace(scale, red_above_zero=not measure.higher_is_better)
 
 
-def key_of(measure: Measure, rows: pd.DataFrame) -> str:
+def key_of(measure: Wording, rows: pd.DataFrame) -> str:
     return measure.key(undone=bool(measures.is_undone(rows).any()))
 
 
-def language_maps(rows: pd.DataFrame, languages: list[str], measure: Measure, scale: Scale) -> dict[str, Heatmap]:
+def language_maps(rows: pd.DataFrame, languages: list[str], measure: Wording, scale: Scale) -> dict[str, Heatmap]:
     """`rows` are of one grid and measure. The last language is the pooled one, which has every condition."""
     axes = head_axes(where(rows, language=languages[-1]))
     weak, maps = _set_aside(rows), {}
@@ -165,7 +166,7 @@ def figures(analysis: Analysis) -> list[Block]:
             if where(rows, language=whole).empty:  # too few items to calibrate
                 continue
             scale, key = effect_scale(measure, rows), key_of(measure, rows)
-            title, file = f"{measure.title} with {ABLATED[grid]}", f"effects-{grid}-{name}"
+            title, file = f"{measure.title} with {ABLATED[grid]}", f"effects-{grid}-{measure.file}"
             caption = f"One colour scale for all languages.{scale.caveat}"
             if grid not in HEAD_GRIDS:
                 axes = Axis("Language", languages), Axis("Layer", list(where(rows, language=whole)["layer"]))
@@ -197,7 +198,7 @@ def _map(
     axes: tuple[Axis, Axis],
     rows: pd.DataFrame,
     place: Callable[[Row], tuple[str, str]],
-    measure: Measure,
+    measure: Wording,
     scale: Scale,
 ) -> Heatmap:
     cells = {
@@ -207,11 +208,12 @@ def _map(
     return heatmap_of(title, *axes, cells, scale)
 
 
-def _short_unit(measure: Measure, largest: float) -> tuple[Unit, str]:
+def _short_unit(measure: Wording, largest: float) -> tuple[Unit, str]:
     """Four characters a number, so that twelve heads fit 80 columns."""
-    if measure.after:
+    if measure.after and not measure.is_metric:
         return Unit(1, measure.unit.factor, signed=True), ""
-    power = (
-        3 if 0.02 <= largest < 0.9995 or largest == 0 else min(max(2 - math.floor(math.log10(largest * 1.001)), 0), 6)
-    )
-    return Unit(0, 10**power, signed=measure.signed), f"In units of {10**-power:.{power}f}. "
+    power, largest = measure.unit.digits - 1, largest * measure.unit.factor
+    if largest and not 20 <= largest * 10**power < 999.5:
+        power = min(2 - math.floor(math.log10(largest * 1.001)), power + 3)
+    unit = Unit(0, 10**power * measure.unit.factor, signed=measure.signed)
+    return unit, f"In units of {10**-power:,.{max(power, 0)}f}{measure.after}. "

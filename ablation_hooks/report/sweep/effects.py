@@ -14,7 +14,8 @@ from ablation_hooks.report.sweep.measures import (
     ABLATED,
     CAUSES,
     NOUN,
-    Measure,
+    Wording,
+    has,
     headline_grid,
     measure_of,
     overall,
@@ -29,6 +30,7 @@ _TOP = 8
 _CUSTOM_IN_WORDS = 3
 _SELECTED = "Chosen as the largest on these same items, so their size is likely overstated."
 _VERDICTS = {"matters": "Matter", "dispensable": "Within\nmargin", "undecided": "Undecided"}
+_BESIDE = {"accuracy": "Δ acc.", "macro_f1": "Δ F1"}
 _AT_CHANCE = "The model is at chance, so these are only the largest numbers, and no finding."
 
 
@@ -47,7 +49,7 @@ def findings(analysis: Analysis) -> list[str]:
         ]
     elif measure.margin is not None:
         sentences += [causes.summary(analysis, "custom"), f"By the {measure.change}, {_counts(custom, 'custom')}"]
-    return sentences
+    return sentences + measures.margin_in_words(analysis)
 
 
 def section(analysis: Analysis, *, short: bool = False) -> Section:
@@ -65,7 +67,9 @@ def section(analysis: Analysis, *, short: bool = False) -> Section:
         title, note = "Other conditions", ""
         if len(custom) > _TOP:
             title, note = f"The {_TOP} most harmful of {len(custom):,} other conditions", _SELECTED
-            custom = custom.sort_values("estimate", ascending=measure_of(analysis).signed, kind="stable").head(_TOP)
+            custom = custom.sort_values(
+                "estimate", ascending=measure_of(analysis).higher_is_better, kind="stable"
+            ).head(_TOP)
         blocks += _chosen_tables(analysis, "custom", title, custom, note)
     if not short and len(analysis.effects):
         rows = where(analysis.effects, measure=analysis.settings.measure, language=overall(analysis))
@@ -94,13 +98,13 @@ def _pooled(analysis: Analysis, grid: str, measure: str | None = None) -> pd.Dat
     return measures.pooled(analysis, analysis.effects, measure=measure or analysis.settings.measure, grid=grid)
 
 
-def _ranked(rows: pd.DataFrame, measure: Measure) -> pd.DataFrame:
+def _ranked(rows: pd.DataFrame, measure: Wording) -> pd.DataFrame:
     """The conditions that do harm, the worst first."""
-    harm = -rows["estimate"] if measure.signed else rows["estimate"]
+    harm = measure.harm_of(rows["estimate"])
     return rows.loc[harm[harm > 0].sort_values(ascending=False, kind="stable").index]
 
 
-def _judged(row: Row, measure: Measure) -> str:
+def _judged(row: Row, measure: Wording) -> str:
     q = f", {equation('q', row['q'])}" if known(row["q"]) else ""
     verdict = {"matters": "it matters", "dispensable": measure.within_margin}.get(row["verdict"], str(row["verdict"]))
     verdict += f", and its cause is {CAUSES[row['cause']]}" if row["cause"] else ""
@@ -113,7 +117,7 @@ def _grid_findings(analysis: Analysis) -> list[str]:
     if rows["at_chance"].all():
         return [f"The {grid} grid was run only in languages at chance, so no head is claimed."]
     sentences = [causes.summary(analysis, grid)]
-    for name in dict.fromkeys([measure.name, "logprob", "accuracy"]):
+    for name in dict.fromkeys([measure.name, *(analysis.metrics or ("logprob", "accuracy"))]):
         if name in analysis.measures and (judged := measure_of(analysis, name, grid)).margin is not None:
             sentences.append(f"By the {judged.change}, {_counts(_pooled(analysis, grid, name), grid)}")
     sentences += causes.findings(analysis)
@@ -134,7 +138,7 @@ def _counts(rows: pd.DataFrame, grid: str) -> str:
     verb = "is shown to matter" if matter == 0 else "matters" if matter == 1 else "matter"
     sentence = f"{matter or 'none'} of {counted(len(rows), NOUN[grid])} {verb} (q < {ALPHA})."
     for direction in ("hurts", "helps"):
-        if len(part := where(rows, direction=direction).sort_values("estimate", ascending=direction == "hurts")):
+        if len(part := where(rows, direction=direction).sort_values("estimate", key=lambda size: -size.abs())):
             sentence += f" Ablating {direction} for {listed(part['condition'], 4)}."
     if len(found := rows.loc[~rows["cause"].isin(["", "unknown"]), "cause"].value_counts()):
         sentence += f" The cause is {listed(f'{CAUSES[str(cause)]} for {count}' for cause, count in found.items())}."
@@ -155,7 +159,7 @@ def _undecided_finding(analysis: Analysis, row: Row) -> str:
 
 
 def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame, note: str = "") -> Table:
-    """The chosen measure in full, and accuracy and F1 beside it."""
+    """The chosen measure in full, and accuracy and F1, or other metrics, beside it."""
     grids = set(rows["grid"])
     measure = measure_of(analysis, grid=next(iter(grids)) if len(grids) == 1 else None)
     shown = [columns.text("Head" if grids == {"single"} else "Condition", "condition"), measure.column()]
@@ -167,15 +171,16 @@ def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame,
     if ((rows["verdict"] == "dispensable") & (rows["role"] != "dispensable")).any():
         notes.append(f"Small: {measure.within_margin}, but not dispensable by every measure or in every language.")
     notes += ["Hurts, helps: it matters, and ablating it does that."] * bool((rows["verdict"] == "matters").any())
-    beside = [name for name in ("accuracy", "macro_f1") if name in analysis.measures and name != measure.name]
-    for other in (measure_of(analysis, name) for name in beside):
+    names = list(analysis.metrics)[:3] or [name for name in _BESIDE if has(analysis, name)]
+    for other in (beside := [measure_of(analysis, name) for name in names if name != measure.name]):
         effects = where(analysis.effects, measure=other.name, language=overall(analysis))
         data.append(effects := effects[effects["condition"].isin(rows["condition"])])
         cells = {(row["condition"], ""): row for row in records(effects)}
-        header = "Δ acc." if other.name == "accuracy" else "Δ F1"
+        header = other.header + other.brackets(other.after) if other.is_metric else _BESIDE[other.name]
         shown.append(effect_maps.effect_column(header, cells, "condition", "", other.unit, None))
     if beside:
-        notes.append("Marked columns are in points: * matters, ? undecided, no mark: within the margin.")
+        points = "" if analysis.metrics else " are in points"
+        notes.append(f"Marked columns{points}: * matters, ? undecided, no mark: within the margin.")
     if rows["languages"].nunique() > 1:
         shown.append(columns.text("Languages", "languages"))
     if rows["n"].nunique() > 1:
@@ -196,9 +201,10 @@ def _chosen_tables(analysis: Analysis, name: str, title: str, chosen: pd.DataFra
     rows = rows[rows["condition"].isin(chosen["condition"])]
     cells = {(row["language"], row["condition"]): row for row in records(rows)}
     scale = effect_maps.effect_scale(measure, rows)
-    unit = measure.unit if measure.after else replace(measure.unit, digits=3)
     shown = [_language_column(analysis)]
-    shown += [effect_maps.effect_column(own, cells, "language", own, unit, scale) for own in chosen["condition"]]
+    shown += [
+        effect_maps.effect_column(own, cells, "language", own, measure.brief, scale) for own in chosen["condition"]
+    ]
     languages = pd.DataFrame({"language": measures.shown_languages(analysis)})
     note = f"{measure.title}. {effect_maps.key_of(measure, rows)}{_in_brackets(analysis)}"
     return [pooled, Table(f"{name}-by-language", f"{title}, in each language", note, languages, shown, rows)]

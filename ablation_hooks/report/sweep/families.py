@@ -7,7 +7,7 @@ from ablation_hooks.analysis.settings import ALPHA
 from ablation_hooks.report import columns
 from ablation_hooks.report.document import Paragraph, Row, Section, Table
 from ablation_hooks.report.rows import records
-from ablation_hooks.report.sweep.measures import headline_grid, measure_of
+from ablation_hooks.report.sweep.measures import headline_grid, level_of, measure_of
 from ablation_hooks.report.sweep.parts import absences, one_grid_in_terminal
 from ablation_hooks.report.wording import CORRELATION, CORRELATION_DIFFERENCE, COUNT, equation, known, listed
 
@@ -16,7 +16,7 @@ _UNSCALED = "no language's ranking is reproducible yet"
 
 def findings(analysis: Analysis) -> list[str]:
     rows = records(analysis.families, grid=headline_grid(analysis))
-    sentences = [_finding(row) for row in rows if row["smallest_p"] < ALPHA]
+    sentences = [_finding(row, level_of(analysis).noun) for row in rows if row["smallest_p"] < ALPHA]
     if few := [row for row in rows if row["smallest_p"] >= ALPHA]:
         sentences.append(
             f"There are too few languages to test for agreement by {listed(row['grouping'] for row in few)}: the "
@@ -38,7 +38,7 @@ def _by_other_measure(other: Analysis, rows: list[Row]) -> str:
     return f"By {measure_of(other).change}, {answer} (within minus between: {figures}){caveat}."
 
 
-def _finding(row: Row) -> str:
+def _finding(row: Row, level: str) -> str:
     figures = f"within minus between: {CORRELATION_DIFFERENCE(row['difference'])}, {equation('p', row['p'])}"
     claim = f"languages of one {row['grouping']} agree more than others ({figures})"
     claim += "." if row["scaled"] else f", but {_UNSCALED}."
@@ -51,7 +51,7 @@ def _finding(row: Row) -> str:
     sentence = claim[0].upper() + claim[1:]
     if known(row["adjusted_p"]):
         holds = "The difference holds" if row["adjusted_p"] < ALPHA else "The difference is no longer clear"
-        sentence += f" {holds} once closeness in baseline accuracy is allowed for ({equation('p', row['adjusted_p'])})."
+        sentence += f" {holds} once closeness in baseline {level} is allowed for ({equation('p', row['adjusted_p'])})."
     return sentence
 
 
@@ -75,6 +75,7 @@ def _table(analysis: Analysis, name: str, title: str) -> Table:
     measure = measure_of(analysis)
     rows = analysis.families.assign(measure=measure.name)
     rows = rows.assign(shown=rows["grouping"] + rows["scaled"].map({True: "", False: "†"}))
+    rival = "Base" if analysis.metrics else "Acc."
     shown = [
         columns.text("Grid", "grid"),
         columns.text("Grouping", "shown"),
@@ -84,15 +85,15 @@ def _table(analysis: Analysis, name: str, title: str) -> Table:
         columns.number("Diff.", "difference", CORRELATION_DIFFERENCE),
         columns.p_value("p", "p"),
         columns.p_value("Least\np", "smallest_p"),
-        columns.number("Acc.\nr", "accuracy_r", CORRELATION),
-        columns.p_value("Acc.\np", "accuracy_p"),
+        columns.number(f"{rival}\nr", f"{analysis.level_column}_r", CORRELATION),
+        columns.p_value(f"{rival}\np", f"{analysis.level_column}_p"),
         columns.p_value("Adj.\np", "adjusted_p"),
     ]
     note = (
         f"Agreement on the {measure.change}, on disjoint items and divided by its noise ceiling. Each p is "
         "one-sided, from permuting languages, and not corrected for the number of rows; least p is the smallest "
-        "that these groups allow. Acc.: the rival explanation, a correlation of agreement with closeness in "
-        "baseline accuracy. Adj.: the test of groups with that closeness held constant."
+        f"that these groups allow. {rival}: the rival explanation, a correlation of agreement with closeness in "
+        f"baseline {level_of(analysis).noun}. Adj.: the test of groups with that closeness held constant."
     )
     note += f" † Not divided by a ceiling, since {_UNSCALED}." * (not rows["scaled"].all())
     return Table(name, title, note, rows, shown, rows.drop(columns="shown"), 2)

@@ -15,7 +15,7 @@ def model_name(analysis: Analysis) -> str | None:
 
 
 def is_translation(analysis: Analysis) -> bool:
-    return option(analysis, "task") == "translation"
+    return option(analysis, "task") == "translation" and not analysis.metrics
 
 
 def title(analysis: Analysis) -> str:
@@ -69,7 +69,7 @@ def _each(fewest: int, most: int, languages: int) -> str:
 
 def _samples(analysis: Analysis) -> Counter[tuple[tuple[str, ...], int, int]]:
     """How many conditions have which languages, and their fewest and most items. Empty if all have the baseline's."""
-    rows = where(analysis.effects, measure="accuracy")
+    rows = where(analysis.effects, measure=analysis.measures[0])
     rows, sizes = rows[rows["language"] != OVERALL], analysis.baselines.set_index("language")["n"]
     whole = len(rows) == rows["condition"].nunique() * len(analysis.languages)
     samples: Counter[tuple[tuple[str, ...], int, int]] = Counter()
@@ -82,7 +82,7 @@ def _samples(analysis: Analysis) -> Counter[tuple[tuple[str, ...], int, int]]:
 
 
 def _unequal_pools(analysis: Analysis) -> list[str]:
-    rows = where(analysis.effects, measure="accuracy", language=OVERALL)
+    rows = where(analysis.effects, measure=analysis.measures[0], language=OVERALL)
     unequal = (rows.groupby("grid", sort=False)[["languages", "n"]].nunique() > 1).any(axis=1)
     grids = [grid for grid in analysis.grids if unequal.get(grid)]
     sentence = (

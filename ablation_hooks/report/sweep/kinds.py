@@ -9,7 +9,7 @@ from ablation_hooks.report.charts import Legend, heatmap_of
 from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medium, Row, Section, Table
 from ablation_hooks.report.rows import records, where
 from ablation_hooks.report.sweep.effect_maps import HEAD_GRIDS, head_axes, head_place
-from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, headline_grid, measure_of
+from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Wording, headline_grid, measure_of
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences, without
 from ablation_hooks.report.wording import COUNT, counted, equation, listed
 
@@ -95,7 +95,7 @@ def _found_tables(analysis: Analysis) -> list[Block]:
 
 
 def _kind_table(
-    name: str, title: str, rows: pd.DataFrame, measure: Measure, more: list[Column], media: Medium
+    name: str, title: str, rows: pd.DataFrame, measure: Wording, more: list[Column], media: Medium
 ) -> Table:
     shown = [
         columns.text("Condition", "condition"),
@@ -124,7 +124,7 @@ def _figure(analysis: Analysis, grid: str) -> Figure:
     return Figure(f"kinds-{grid}", "The kind of each head", "", [heatmap_of("", *head_axes(rows), cells, legend)], key)
 
 
-def _details(row: Row, measure: Measure) -> str:
+def _details(row: Row, measure: Wording) -> str:
     lines = [f"{row['condition']}: {row['kind']}", f"mean {measure.unit(row['estimate'])}{measure.after}"]
     if row["where"]:
         there, elsewhere = measure.unit(row["there"]), measure.unit(row["elsewhere"])

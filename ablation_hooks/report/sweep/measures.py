@@ -1,17 +1,20 @@
 """What the measures, grids and verdicts are called, and how their numbers are written."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.analysis.settings import ALPHA, OVERALL
+from ablation_hooks.analysis.settings import ALPHA, OVERALL, SHARE_OF_SPREAD, Measure
 from ablation_hooks.report import columns
 from ablation_hooks.report.document import Column, Row
 from ablation_hooks.report.rows import where
 from ablation_hooks.report.sweep.heading import is_translation
-from ablation_hooks.report.wording import POINTS, Unit, equation, known, listed
+from ablation_hooks.report.wording import PERCENT, POINTS, Unit, equation, known, listed
 
 ABLATED = {
     "single": "one head ablated",
@@ -30,18 +33,27 @@ NOUN = {"single": "head", "all-but-one": "all-but-one condition", "layer": "laye
 
 
 @dataclass(frozen=True)
-class Measure:
+class Wording:
+    """How to write about one measure."""
+
     name: str
     noun: str
     header: str
     unit: Unit
+    """Of a change. `after` names that unit in a sentence."""
     after: str = ""
+    level: Unit = PERCENT
+    """Of a baseline, likewise."""
+    after_level: str = "%"
+    higher_is_better: bool = True
+    signed: bool = True
+    harm: str = "loss"
+    """What the most important head has the most of."""
+    file: str = ""
+    """Its part of a file's name."""
     margin: float | None = None
     approximate: bool = False
-
-    @property
-    def signed(self) -> bool:
-        return self.name != "sensitivity"
+    is_metric: bool = False
 
     @property
     def change(self) -> str:
@@ -50,22 +62,44 @@ class Measure:
         return f"approximate {change}" if self.approximate else change
 
     @property
-    def harm(self) -> str:
-        """What the most important head has the most of."""
-        return "loss" if self.signed else "sensitivity"
-
-    @property
     def harmed(self) -> str:
-        return f"lowered {self.noun}" if self.signed else "changed anything"
+        return f"{'lowered' if self.higher_is_better else 'raised'} {self.noun}" if self.signed else "changed anything"
 
     @property
     def title(self) -> str:
-        return self.change[0].upper() + self.change[1:] + (" (points)" if self.after else "")
+        return self.change[0].upper() + self.change[1:] + self.brackets(self.after)
+
+    @property
+    def subject(self) -> str:
+        """To begin a sentence or head a column. A metric keeps its spelling."""
+        return self.noun if self.is_metric else self.noun[0].upper() + self.noun[1:]
+
+    @property
+    def brief(self) -> Unit:
+        """For a table with many columns."""
+        return self.unit if self.unit.digits < 3 else replace(self.unit, digits=self.unit.digits - 1)
 
     @property
     def within_margin(self) -> str:
         size = (self.margin or 0) * self.unit.factor
-        return f"within ±{size:g}{' point' if self.after and size == 1 else self.after}"
+        return f"within ±{float(f'{size:.3g}'):g}{' point' if self.after == ' points' and size == 1 else self.after}"
+
+    def brackets(self, after: str) -> str:
+        """The unit and the direction, for the end of a title."""
+        parts = [after.strip(), "lower is better" * (self.signed and not self.higher_is_better)]
+        return f" ({'; '.join(filter(None, parts))})" * any(parts)
+
+    def harm_of(self, estimates: Any) -> Any:
+        """With the sign that makes a change for the worse positive."""
+        return -estimates if self.higher_is_better else estimates
+
+    def baseline_keys(self) -> tuple[str, str]:
+        """Its column in `baselines`, and the prefix of its interval's."""
+        return self.name, "" if self.name == "accuracy" and not self.is_metric else f"{self.name}_"
+
+    def baseline_in_words(self, row: Row) -> str:
+        key, prefix = self.baseline_keys()
+        return self.level.in_words(row[key], row[f"{prefix}low"], row[f"{prefix}high"], self.after_level)
 
     def in_words(self, row: Row, key: str = "estimate") -> str:
         return self.unit.in_words(row[key], row["low"], row["high"], self.after)
@@ -82,23 +116,70 @@ class Measure:
 
 
 _MEASURES = {
-    "accuracy": Measure("accuracy", "accuracy", "Δ accuracy", POINTS, " points"),
-    "macro_f1": Measure("macro_f1", "macro-F1", "Δ macro-F1", POINTS, " points"),
-    "logprob": Measure("logprob", "gold log-probability", "Δ log-prob", Unit(4, signed=True)),
-    "calibrated": Measure("calibrated", "calibrated log-probability", "Δ calibrated", Unit(4, signed=True)),
-    "sensitivity": Measure("sensitivity", "sensitivity", "Sensitivity", Unit(4)),
+    "accuracy": Wording("accuracy", "accuracy", "Δ accuracy", POINTS, " points"),
+    "macro_f1": Wording("macro_f1", "macro-F1", "Δ macro-F1", POINTS, " points", after_level=""),
+    "logprob": Wording("logprob", "gold log-probability", "Δ log-prob", Unit(4, signed=True)),
+    "calibrated": Wording("calibrated", "calibrated log-probability", "Δ calibrated", Unit(4, signed=True)),
+    "sensitivity": Wording(
+        "sensitivity", "sensitivity", "Sensitivity", Unit(4), higher_is_better=False, signed=False, harm="sensitivity"
+    ),
 }
 _UNDONE = ("label_bias", "confidence")
 _IN_TRANSLATION = {"accuracy": "token accuracy", "logprob": "log-probability per token"}
 
 
-def measure_of(analysis: Analysis, name: str | None = None, grid: str | None = None) -> Measure:
+def measure_of(analysis: Analysis, name: str | None = None, grid: str | None = None) -> Wording:
     """By default the chosen measure. It is approximate if a screen's estimates enter it in `grid`, or in any grid."""
     name, effects = name or analysis.settings.measure, analysis.effects
+    if name in analysis.metrics:
+        return _of_metric(analysis.metrics[name], analysis.settings.margins[name], analysis.measures.index(name))
     estimated = effects[effects["approximate"].astype(bool) & (effects["measure"] == name)]
     approximate = len(estimated) > 0 if grid is None else bool((estimated["grid"] == grid).any())
+    margin = analysis.settings.margins.get(name)
     noun = (_IN_TRANSLATION.get(name) if is_translation(analysis) else None) or _MEASURES[name].noun
-    return replace(_MEASURES[name], noun=noun, margin=analysis.settings.margins.get(name), approximate=approximate)
+    return replace(_MEASURES[name], noun=noun, file=name, margin=margin, approximate=approximate)
+
+
+def level_of(analysis: Analysis) -> Wording:
+    """What says how good the intact model is: the chosen metric, or a classifier's accuracy."""
+    return measure_of(analysis, analysis.measures[0])
+
+
+def margin_in_words(analysis: Analysis) -> list[str]:
+    """For each metric whose margin is the default."""
+    return [
+        f"An effect on {name} counts as small {measure_of(analysis, name).within_margin}: {metric.margin_basis}."
+        for name, metric in analysis.metrics.items()
+        if metric.margin_basis and metric.margin == analysis.settings.margins[name]
+    ]
+
+
+def has(analysis: Analysis, name: str) -> bool:
+    """Whether it has this one of a classifier's measures, and not just a metric of that name."""
+    return name in analysis.measures and not analysis.metrics
+
+
+def _of_metric(metric: Measure, margin: float, place: int) -> Wording:
+    """A change of the margin's size gets three digits. Very large and small numbers get a power of ten as unit."""
+    size = math.floor(math.log10(min(margin, SHARE_OF_SPREAD * metric.scale) * 1.001))
+    power = 0 if -4 <= size <= 3 else 3 * math.ceil(size / 3)
+    unit = Unit(max(2 - size + power, 0), 10.0**-power, signed=True)
+    after = f" × 1e{power}" * bool(power) + f" {metric.unit}" * bool(metric.unit)
+    plain = re.fullmatch(r"[a-z][a-z0-9_]{0,39}", metric.name)
+    return Wording(
+        metric.name,
+        metric.name,
+        f"Δ {metric.name}",
+        unit,
+        after,
+        replace(unit, digits=max(unit.digits - 1, 0), signed=False),
+        after,
+        metric.higher_is_better,
+        harm="harm",
+        file=metric.name if plain else f"metric-{place + 1}",
+        margin=margin,
+        is_metric=True,
+    )
 
 
 def headline_grid(analysis: Analysis) -> str:
@@ -178,7 +259,7 @@ def verdict(effect: Row) -> str:
     return "small" if small else (effect["direction"] or effect["verdict"]) + _dagger(effect)
 
 
-def effect_details(effect: Row, measure: Measure) -> str:
+def effect_details(effect: Row, measure: Wording) -> str:
     """For hover."""
     language = "pooled" if effect["language"] == OVERALL else effect["language"]
     lines = [f"{effect['condition']}, {language}" + " (at chance)" * effect["at_chance"], measure.in_words(effect)]

@@ -9,7 +9,7 @@ from ablation_hooks.analysis.settings import ALPHA, OVERALL, PERMUTATIONS, SPLIT
 from ablation_hooks.report.document import Medium, Paragraph, Section
 from ablation_hooks.report.sweep import heading
 from ablation_hooks.report.sweep.agreement import left_out_in_words
-from ablation_hooks.report.sweep.measures import claims_nothing, measure_of
+from ablation_hooks.report.sweep.measures import claims_nothing, has, level_of, margin_in_words, measure_of
 from ablation_hooks.report.sweep.provenance import versions
 from ablation_hooks.report.wording import counted, listed
 
@@ -30,10 +30,11 @@ def comparison_paragraph(comparison: Comparison) -> str:
     first = next(iter(comparison.runs.values()))
     sentences = [f"Run {name}: {' '.join(_design(run))}" for name, run in comparison.runs.items()]
     sentences += _effects(first)
+    level = level_of(first).noun
     if len(comparison.transfer_gaps):
-        sentences.append(f"A transfer gap is a language's accuracy minus that of {comparison.settings.reference}.")
+        sentences.append(f"A transfer gap is a language's {level} minus that of {comparison.settings.reference}.")
     if len(comparison.run_differences):
-        sentences.append("Differences in accuracy between runs were paired by item, on the items that both hold.")
+        sentences.append(f"Differences in {level} between runs were paired by item, on the items that both hold.")
     if len(comparison.run_agreement):
         sentences.append(
             f"Two runs' profiles of the {measure_of(first).change} were compared by Spearman's ρ {_HALVES}, beside "
@@ -84,7 +85,7 @@ def _design(analysis: Analysis) -> Iterator[str]:
 
 def _arithmetic(analysis: Analysis, precision: str) -> str:
     used = listed(precision.split("+"))
-    if precision == "fp32" or heading.is_translation(analysis):
+    if precision == "fp32" or analysis.metrics or heading.is_translation(analysis):
         return f"The model ran in {used}."
     ablations = f" Ablations ran in {used}, and in fp32 again where two labels were close."
     return "The intact model ran in fp32." + ablations * bool(len(analysis.effects))
@@ -105,12 +106,16 @@ def _effects(analysis: Analysis) -> Iterator[str]:
         f"is dispensable if its 90% interval lies inside its measure's margin ({margins}); otherwise it matters if "
         f"q < {ALPHA}, and is undecided if not."
     )
+    yield from margin_in_words(analysis)
+    for metric in analysis.metrics.values():
+        if metric.weight:
+            yield f"The mean of {metric.name} is weighted by {metric.weight}, with the interval of a ratio of sums."
     if analysis.excluded:
         yield (
             f"Accuracy was not clearly above chance in {listed(analysis.excluded)}, whose effects got no verdict"
             + ("." if claims_nothing(analysis) else " and were not pooled.")
         )
-    if "calibrated" in analysis.measures:
+    if has(analysis, "calibrated"):
         yield (
             "For the calibrated log-probability we fitted one temperature and an offset for each label, by maximum "
             "likelihood, to each language and condition, and to the baseline on the same items. We call the change "

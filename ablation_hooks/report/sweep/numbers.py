@@ -30,13 +30,14 @@ _IN_A_COMPARISON = ("baselines", "effects", "heads", "by_column", "agreement", "
 
 
 def numbers(result: Analysis | Comparison, document: Document) -> dict[str, Any]:
+    first = result if isinstance(result, Analysis) else next(iter(result.runs.values()))
     content = {
         "format": FORMAT,
         "measure": result.settings.measure,
         "warnings": list(document.warnings),
         "findings": list(document.findings),
         "methods": methods.paragraph(result) if isinstance(result, Analysis) else methods.comparison_paragraph(result),
-        "settings": provenance.analysis_settings(result.settings),
+        "settings": provenance.analysis_settings(first),
         "versions": provenance.versions(),
     }
     if isinstance(result, Analysis):

@@ -5,7 +5,7 @@ from importlib import metadata
 from typing import Any
 
 from ablation_hooks.analysis.results import Analysis
-from ablation_hooks.analysis.settings import ALPHA, BOOTSTRAP_DRAWS, PERMUTATIONS, SPLITS, AnalysisSettings
+from ablation_hooks.analysis.settings import ALPHA, BOOTSTRAP_DRAWS, PERMUTATIONS, SPLITS
 from ablation_hooks.report.document import Section
 from ablation_hooks.report.provenance import settings_section
 
@@ -13,11 +13,13 @@ _LIBRARIES = ("ablation-hooks", "numpy", "pandas", "scipy", "pingouin", "statsmo
 _OF_A_RUN = ("model", "settings", "precision", "label_order", "parallel", "fingerprints", "versions")
 
 
-def analysis_settings(settings: AnalysisSettings) -> dict[str, Any]:
+def analysis_settings(analysis: Analysis) -> dict[str, Any]:
+    settings, described = analysis.settings, ("higher_is_better", "unit", "weight")
+    metrics = {name: {key: getattr(metric, key) for key in described} for name, metric in analysis.metrics.items()}
     return {
         "measure": settings.measure,
         "margins": dict(settings.margins),
-        "include_chance": settings.include_chance,
+        **({"metrics": metrics} if metrics else {"include_chance": settings.include_chance}),
         "reference": settings.reference,
         "seed": settings.seed,
         "by": settings.by,
@@ -39,8 +41,8 @@ def versions() -> dict[str, str]:
     return found
 
 
-def section(runs: Mapping[str, Analysis], settings: AnalysisSettings) -> Section:
-    parts = {"analysis": analysis_settings(settings) | {"versions": versions()}}
+def section(runs: Mapping[str, Analysis]) -> Section:
+    parts = {"analysis": analysis_settings(next(iter(runs.values()))) | {"versions": versions()}}
     for name, analysis in runs.items():
         manifest = analysis.manifest or {}
         parts[f"run {name}"] = {key: manifest[key] for key in _OF_A_RUN if key in manifest}

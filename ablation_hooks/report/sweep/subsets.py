@@ -11,7 +11,7 @@ from ablation_hooks.report import columns
 from ablation_hooks.report.document import Block, Medium, Section, Table
 from ablation_hooks.report.rows import records, where
 from ablation_hooks.report.sweep.effect_maps import effect_column
-from ablation_hooks.report.sweep.measures import NOUN, Measure, claims_nothing, measure_of, pooled, rests_on
+from ablation_hooks.report.sweep.measures import NOUN, Wording, claims_nothing, measure_of, pooled, rests_on
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences
 from ablation_hooks.report.wording import COUNT, POINTS, counted, equation, listed
 
@@ -28,7 +28,7 @@ def findings(analysis: Analysis) -> list[str]:
 def section(analysis: Analysis) -> Section:
     if analysis.effects.empty:
         return Section("subsets", "On which items?", [])
-    blocks = absences(analysis, "by_label", "effects by label")
+    blocks = [] if analysis.metrics else absences(analysis, "by_label", "effects by label")
     blocks += [_label_table(analysis)] if len(analysis.by_label) else []
     return Section("subsets", "On which items?", [*blocks, *_column_tables(analysis, "by-column")])
 
@@ -87,7 +87,7 @@ def _label_table(analysis: Analysis) -> Table:
     return Table("by-label", "The largest shifts between labels", note, rows, shown, analysis.by_label)
 
 
-def _by_column(analysis: Analysis) -> tuple[pd.DataFrame, Measure]:
+def _by_column(analysis: Analysis) -> tuple[pd.DataFrame, Wording]:
     measure = measure_of(analysis, grid=_grid(analysis))
     return where(analysis.by_column, measure=measure.name, grid=_grid(analysis), language=OVERALL), measure
 
@@ -127,11 +127,10 @@ def _column_tables(analysis: Analysis, name: str) -> list[Block]:
     by, title = str(analysis.settings.by), f"The largest effects, by {analysis.settings.by}"
     about = f"{measure.title}, {rests_on(analysis, whole)}."
     cells = {(row["value"], row["condition"]): row for row in records(rows)}
-    unit = measure.unit if measure.after else replace(measure.unit, digits=3)
     weak = {value: f"({value})" for value in rows.loc[rows["at_chance"], "value"]}
     about += " In brackets: only in languages at chance." * bool(weak)
     wide = [columns.text(by, "value", weak), columns.number("n", "n", COUNT)]
-    wide += [effect_column(condition, cells, "value", condition, unit, None) for condition in chosen]
+    wide += [effect_column(condition, cells, "value", condition, measure.brief, None) for condition in chosen]
     long = [columns.text("Condition", "condition"), *wide[:2], measure.column(), columns.p_value("q", "q")]
     long += [columns.number("Elsewhere", "elsewhere", measure.unit), columns.p_value("q, differs", "q_differs")]
     if rows["languages"].nunique() > 1:

@@ -1,5 +1,6 @@
 """Runs side by side: their baselines, their transfer gaps, and whether they use the same heads."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import pandas as pd
@@ -13,21 +14,22 @@ from ablation_hooks.report.document import Block, Column, Explorer, Figure, Medi
 from ablation_hooks.report.rows import records, where
 from ablation_hooks.report.sweep import agreement, effect_maps
 from ablation_hooks.report.sweep.baselines import at_chance, unseen
-from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Measure, measure_of, overall, shown_languages
+from ablation_hooks.report.sweep.measures import ABLATED, NOUN, Wording, level_of, measure_of, overall, shown_languages
 from ablation_hooks.report.sweep.parts import NOT_TERMINAL, absences
-from ablation_hooks.report.wording import CORRELATION, COUNT, MISSING, PERCENT, POINTS, counted, known, listed
+from ablation_hooks.report.wording import CORRELATION, COUNT, MISSING, Unit, counted, known, listed
 
 _IN_TERMINAL = 10
 
 
 def findings(comparison: Comparison) -> list[str]:
     grid, reference, sentences = _grid(comparison), comparison.settings.reference, []
+    level = _level(comparison)
     for name, run in comparison.runs.items():
         (row,) = records(run.baselines, language=overall(run))
-        sentence = f"{name}: accuracy is {PERCENT.in_words(row['accuracy'], row['low'], row['high'], '%')}"
+        sentence = f"{name}: {level.noun} is {level.baseline_in_words(row)}"
         sentence += f" over {counted(len(run.languages), 'language')}."
         for gap in records(comparison.transfer_gaps, run=name, language=OVERALL):
-            size = POINTS.in_words(gap["gap"], gap["low"], gap["high"], " points")
+            size = level.in_words(gap, "gap")
             sentence += f" The transfer gap, the other languages minus {reference}, is {size}."
         if new := unseen(run):
             sentence += f" Its model never saw {listed(new)} in fine-tuning."
@@ -71,14 +73,24 @@ def _grid(comparison: Comparison) -> str:
     return max(GRIDS, key=lambda grid: sum(grid in run.grids for run in comparison.runs.values()))
 
 
-def _measure(comparison: Comparison, grid: str | None = None) -> Measure:
+def _measure(comparison: Comparison, grid: str | None = None) -> Wording:
     return max((measure_of(run, grid=grid) for run in comparison.runs.values()), key=lambda one: one.approximate)
 
 
+def _level(comparison: Comparison) -> Wording:
+    return level_of(next(iter(comparison.runs.values())))
+
+
+def _in(level: Wording, unit: str) -> str:
+    """Opens a table's note. `unit` is that of a classifier's accuracy there."""
+    return level.noun + level.brackets(level.after) if level.is_metric else f"In {unit}"
+
+
 def _difference(comparison: Comparison, row: Row) -> str:
-    size = POINTS.in_words(row["difference"], row["low"], row["high"], " points")
+    level = _level(comparison)
+    size = level.in_words(row, "difference") + ", where lower is better" * (not level.higher_is_better)
     shared = f"On the {counted(row['n'], 'example')} that both hold"
-    sentence = f"{shared}, the accuracy of {row['run_b']} minus that of {row['run_a']} is {size}."
+    sentence = f"{shared}, the {level.noun} of {row['run_b']} minus that of {row['run_a']} is {size}."
     rows = where(comparison.run_differences, run_a=row["run_a"], run_b=row["run_b"])
     rows = rows[(rows["language"] != OVERALL) & (rows["q"] < ALPHA)]
     for word, side in (("higher", rows[rows["difference"] > 0]), ("lower", rows[rows["difference"] < 0])):
@@ -86,12 +98,15 @@ def _difference(comparison: Comparison, row: Row) -> str:
     return sentence
 
 
-def _by_run(name: str, title: str, note: str, rows: pd.DataFrame, key: str, value_title: str) -> list[Block]:
-    """A table and a figure of one number for each language and run."""
+def _by_run(
+    name: str, title: str, note: str, rows: pd.DataFrame, keys: tuple[str, str], unit: Unit, value_title: str
+) -> list[Block]:
+    """A table and a figure of one number for each language and run. `keys`: its column, and its interval's prefix."""
     languages = sorted(set(rows["language"]), key=lambda language: (language == OVERALL, language))
-    unit, runs = (POINTS if key == "gap" else PERCENT), list(dict.fromkeys(rows["run"]))
+    (key, prefix), runs = keys, list(dict.fromkeys(rows["run"]))
     cells = {
-        (row["run"], row["language"]): unit.with_interval(row[key], row["low"], row["high"]) for row in records(rows)
+        (row["run"], row["language"]): unit.with_interval(row[key], row[f"{prefix}low"], row[f"{prefix}high"])
+        for row in records(rows)
     }
 
     def column(run: str) -> Column:
@@ -99,13 +114,13 @@ def _by_run(name: str, title: str, note: str, rows: pd.DataFrame, key: str, valu
 
     shown = [columns.text("Language", "language"), *map(column, runs)]
     aligned = {run: where(rows, run=run).set_index("language").reindex(languages).reset_index() for run in runs}
-    series = [series_of(run, own, "language", key, unit) for run, own in aligned.items()]
+    series = [series_of(run, own, "language", key, unit, prefix) for run, own in aligned.items()]
     chart = Dots(
         runs[0] if len(runs) == 1 else "",
         Axis("Language", languages),
         value_title,
         series,
-        0.0 if key == "gap" else None,
+        0.0 if unit.signed else None,
     )
     return [
         Figure(name, title, "", [chart], "Lines are 95% intervals."),
@@ -115,43 +130,44 @@ def _by_run(name: str, title: str, note: str, rows: pd.DataFrame, key: str, valu
 
 def _baselines(comparison: Comparison) -> list[Block]:
     rows = pd.concat([run.baselines.assign(run=name) for name, run in comparison.runs.items()], ignore_index=True)
-    note = "In percent, with 95% intervals, each run on its own languages and items."
-    return _by_run("baselines", "Accuracy with no head ablated", note, rows, "accuracy", "Accuracy (%)")
+    level = _level(comparison)
+    note = f"{_in(level, 'percent')}, with 95% intervals, each run on its own languages and items."
+    title, axis = f"{level.subject} with no head ablated", level.subject + level.brackets(level.after_level)
+    return _by_run("baselines", title, note, rows, level.baseline_keys(), level.level, axis)
 
 
 def _gaps(comparison: Comparison) -> list[Block]:
     blocks, reference = absences(comparison, "transfer_gaps", "transfer gap"), comparison.settings.reference
     if comparison.transfer_gaps.empty:
         return blocks
-    title, note = (
-        f"Accuracy minus that of {reference}",
-        f"In points, with 95% intervals; all: every language but {reference}.",
-    )
-    return [*_by_run("transfer-gaps", title, note, comparison.transfer_gaps, "gap", f"{title} (points)"), *blocks]
+    level, rows = _level(comparison), comparison.transfer_gaps
+    title = f"{level.subject} minus that of {reference}"
+    note = f"{_in(level, 'points')}, with 95% intervals; all: every language but {reference}."
+    axis = title + level.brackets(level.after)
+    return [*_by_run("transfer-gaps", title, note, rows, ("gap", ""), level.unit, axis), *blocks]
 
 
-def _per_pair(
-    name: str, title: str, note: str, rows: pd.DataFrame, shown: list[Column], data: pd.DataFrame
-) -> list[Block]:
+def _per_pair(name: str, title: Callable[..., str], note: str, rows: pd.DataFrame, shown: list[Column]) -> list[Block]:
     """Pairs are numbered in the names of their files, which are never a user's."""
     return [
-        Table(f"{name}-{number}", title.format(a=a, b=b), note, own, shown, where(data, run_a=a, run_b=b))
+        Table(f"{name}-{number}", title(a, b), note, own, shown)
         for number, ((a, b), own) in enumerate(rows.groupby(["run_a", "run_b"], sort=False), 1)
     ]
 
 
 def _differences(comparison: Comparison) -> list[Block]:
+    level = _level(comparison)
     shown = [
         columns.text("Language", "language"),
         columns.number("Items", "n", COUNT),
-        columns.number("A", "accuracy_a", PERCENT),
-        columns.number("B", "accuracy_b", PERCENT),
-        columns.estimate("B − A [95% CI]", "difference", POINTS),
+        columns.number("A", f"{comparison.level_column}_a", level.level),
+        columns.number("B", f"{comparison.level_column}_b", level.level),
+        columns.estimate("B − A [95% CI]", "difference", level.unit),
         columns.p_value("q", "q"),
     ]
-    rows, note = comparison.run_differences, "In points, paired on the items that both runs hold."
-    tables = _per_pair("run-differences", "Accuracy of {a} (A) and {b} (B)", note, rows, shown, rows)
-    return [*tables, *absences(comparison, "run_differences", "difference in accuracy")]
+    rows, note = comparison.run_differences, f"{_in(level, 'points')}, paired on the items that both runs hold."
+    tables = _per_pair("run-differences", lambda a, b: f"{level.subject} of {a} (A) and {b} (B)", note, rows, shown)
+    return [*tables, *absences(comparison, "run_differences", f"difference in {level.noun}")]
 
 
 def _agreement(comparison: Comparison) -> list[Block]:
@@ -163,8 +179,8 @@ def _agreement(comparison: Comparison) -> list[Block]:
         note += " Across seeds: on disjoint items, between runs that differ only in the training seed."
     blocks: list[Block] = []
     for own in dict.fromkeys(data["grid"]):
-        rows, title = where(data, grid=own), f"{{a}} and {{b}}, {own} grid"
-        tables = _per_pair(f"run-agreement-{own}", title, note, rows, shown, rows)
+        rows, title = where(data, grid=own), f"{{}} and {{}}, {own} grid".format
+        tables = _per_pair(f"run-agreement-{own}", title, note, rows, shown)
         blocks += [table if own == grid else replace(table, media=NOT_TERMINAL) for table in tables]
     return [*blocks, *absences(comparison, "run_agreement", "agreement")]
 
