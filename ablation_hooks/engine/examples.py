@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ablation_hooks.runtime.devices import device_of
+
 
 @dataclass(frozen=True)
 class Tokenized:
@@ -85,8 +87,8 @@ class Batch(Mapping[str, Tensor]):
                 inputs[mask] = _padded([torch.ones_like(row.inputs[ids]) for row in rows])
         if (visible := inputs["attention_mask"]).dim() == 3:
             inputs["attention_mask"] = (~visible * torch.finfo(model.dtype).min)[:, None].to(model.dtype)
-        inputs = {name: value.to(model.device, non_blocking=True) for name, value in inputs.items()}
-        return cls(inputs, examples, _targets(rows, model.device))
+        inputs = {name: value.to(device_of(model), non_blocking=True) for name, value in inputs.items()}
+        return cls(inputs, examples, _targets(rows, device_of(model)))
 
     @property
     def examples(self) -> list[Any]:

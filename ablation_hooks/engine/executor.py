@@ -115,7 +115,7 @@ class Executor:
         return [list(range(len(examples)))]
 
     def begin(self, examples: Sequence[Example], intervention: Intervention, precision: str) -> Pass:
-        """The baseline is in fp32. `precision` says what to cache of it."""
+        """The baseline is in the model's own arithmetic, which "fp32" stands for. `precision` says what to cache."""
         raise NotImplementedError
 
 
@@ -127,4 +127,14 @@ def forward(model: Any, inputs: Any) -> Any:
         if "ForSequence" in type(model).__name__ and getattr(config, "pad_token_id", 0) is None:
             restore.callback(setattr, config, "pad_token_id", None)
             config.pad_token_id = -1
-        return model(**inputs, **({"use_cache": False} if getattr(config, "use_cache", False) else {}))
+        outputs = model(**inputs, **({"use_cache": False} if getattr(config, "use_cache", False) else {}))
+    # Or a task's own arithmetic would be in bf16 too, where a sum of log-probabilities has two digits.
+    for name, value in list(outputs.items()) if isinstance(outputs, dict) else ():
+        outputs[name] = _in_fp32(value)
+    return outputs
+
+
+def _in_fp32(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_in_fp32, value))
+    return value.float() if isinstance(value, Tensor) and value.dtype in (torch.bfloat16, torch.float16) else value

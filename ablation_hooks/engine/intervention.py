@@ -39,7 +39,7 @@ class Intervention:
             mask=torch.ones(1, len(own), dtype=torch.bool, device=z.device),
             language=example.language,
             items=(example.item,),
-            prepared=self.prepared.get(layer, {}),
+            prepared={name: own.to(z.device) for name, own in self.prepared.get(layer, {}).items()},
             _seeds=lambda: [example_seed(self.seed, example.representative.inputs["input_ids"])],
             _token_ids=token_ids[None, : len(own)],
             _text_ids=None if text_ids is None else text_ids[None, : len(own)],

@@ -46,7 +46,7 @@ class Matmul:
         return cls(*(joined([getattr(module, name).detach() for module in modules]) for name in ("weight", "bias")))
 
     def exact(self, tokens: Tensor, gradient_precision: str = "fp32") -> Tensor:
-        if tokens.device.type == "cpu" and _HAS_ONEDNN and self.weight.numel() and tokens.numel():
+        if tokens.is_cpu and tokens.dtype == torch.float32 and _HAS_ONEDNN and self.weight.numel() and tokens.numel():
             return _CpuLinear.apply(tokens, self, gradient_precision)
         return F.linear(tokens, self.weight, self.bias)
 
@@ -94,11 +94,11 @@ class Matmul:
 
 
 def plain_weight(module: nn.Module) -> Tensor | None:
-    """`[output, input]`, of a plain linear layer in fp32. A subclass, or a patched one, may compute something else."""
+    """`[output, input]`, of a plain linear layer. A subclass, or a patched one, may compute something else."""
     if type(module) not in (nn.Linear, Conv1D) or "forward" in vars(module):
         return None
     weight: Any = module.weight
-    is_plain = type(weight) is nn.Parameter and weight.dtype == torch.float32 and weight.numel() and not weight.is_meta
+    is_plain = type(weight) is nn.Parameter and weight.is_floating_point() and weight.numel() and not weight.is_meta
     return (weight.T if type(module) is Conv1D else weight) if is_plain else None
 
 

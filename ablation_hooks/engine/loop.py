@@ -1,7 +1,9 @@
 """The reference executor: the model's own forward pass, once for each example and condition."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,16 +31,25 @@ class _LoopPass(Pass):
         for place, pair in enumerate(pairs):
             yield [place], self._scores(self.examples[pair.example], pair.condition)
 
-    @torch.no_grad()
     def _scores(self, example: Example, condition: Condition) -> Scores:
-        def edit(z: Tensor, layer: Layer) -> Tensor:
-            rows, heads = zip(z, example.sequences, strict=True), condition.heads[layer]
-            return torch.stack([self.intervention.apply(row, layer, example, each, heads) for row, each in rows])
-
         model = self.task.model
         batch = Batch.of([example], model)
-        with surely_editing(model, condition.heads, edit):
+        with torch.no_grad(), ablating(model, batch, condition, self.intervention):
             outputs = forward(model, batch)
         if batch.targets:
-            outputs = token_scores(outputs.logits.take_along_dim(batch.targets.positions[..., None], 1), batch.targets)
-        return self.task.scores(outputs, batch)
+            positions = batch.targets.positions[..., None].to(outputs.logits.device)
+            outputs = token_scores(outputs.logits.take_along_dim(positions, 1), batch.targets)
+        with torch.no_grad():
+            return self.task.scores(outputs, batch)
+
+
+def ablating(
+    model: Any, batch: Batch, condition: Condition, intervention: Intervention
+) -> AbstractContextManager[None]:
+    """Around a forward pass of `batch`."""
+
+    def edit(z: Tensor, layer: Layer) -> Tensor:
+        rows, heads = zip(z, batch.sequences, strict=True), condition.heads[layer]
+        return torch.stack([intervention.apply(own, layer, *row, heads) for own, row in rows])
+
+    return surely_editing(model, condition.heads, edit)

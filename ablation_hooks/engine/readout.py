@@ -16,6 +16,7 @@ from ablation_hooks.engine.examples import Batch, Copies, Targets
 from ablation_hooks.engine.executor import forward
 from ablation_hooks.engine.linear import Matmul, plain_weight
 from ablation_hooks.engine.replay import input_of
+from ablation_hooks.runtime.devices import device_of
 
 _SLICE = {"cpu": 2048}
 _SLICE_ELSEWHERE = 32768
@@ -81,7 +82,7 @@ class Readout:
         )
 
     def _exact(self, hidden: Tensor) -> Iterator[Tensor]:
-        return (matmul.exact(hidden) for matmul in self._slices)
+        return (matmul.exact(hidden.to(matmul.weight.device)).float() for matmul in self._slices)
 
     def _scores(self, slices: Iterable[Tensor], targets: Targets) -> TokenScores:
         picked, peaks, sums, size = [], [], [], len(self._slices[0].weight)
@@ -100,13 +101,13 @@ class Readout:
     def _sliced_head(self) -> list[Matmul]:
         """None of them if the model goes on to change its output layer's result, as by a soft cap or a scale."""
         model, seen = self._model, []
-        head, ids = model.get_output_embeddings(), torch.ones(1, 2, dtype=torch.long, device=model.device)
+        head, ids = model.get_output_embeddings(), torch.ones(1, 2, dtype=torch.long, device=device_of(model))
         inputs = dict.fromkeys(["input_ids", *["decoder_input_ids"] * model.config.is_encoder_decoder], ids)
         if head is None or (weight := plain_weight(head)) is None or head._forward_hooks:
             return []
         with head.register_forward_hook(lambda _, args, output: seen.append(output.clone())):
             logits = forward(model, inputs).logits
-        if len(seen) != 1 or not torch.equal(logits, seen[0]):
+        if len(seen) != 1 or not torch.equal(logits, seen[0].to(logits)):
             return []
         weights = weight.split(size := _SLICE.get(weight.device.type, _SLICE_ELSEWHERE))
         biases = [None] * len(weights) if head.bias is None else head.bias.split(size)

@@ -11,7 +11,7 @@ from ablation_hooks.engine.examples import Example
 from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.errors import UserError
-from ablation_hooks.runtime.devices import token_budget
+from ablation_hooks.runtime.devices import device_of, token_budget
 
 Result = TypeVar("Result")
 Wanted = Sequence[Sequence[Condition]]
@@ -36,7 +36,7 @@ class Results(NamedTuple):
 class Runner:
     def __init__(self, executor: Executor, precision: str = "fp32") -> None:
         self.executor, self.precision = executor, precision
-        self.budget = token_budget(executor.task.model.device)
+        self.budget = token_budget(device_of(executor.task.model))
         self._examples_at_once: int | None = None
 
     def results(self, examples: Sequence[Example], wanted: Wanted, intervention: Intervention) -> Results:

@@ -10,10 +10,13 @@ from ablation_hooks.conditions import GRIDS
 from ablation_hooks.data.directions import directions
 from ablation_hooks.data.layouts import default_split
 from ablation_hooks.data.registry import get_task, is_task
+from ablation_hooks.engine.model_args import parsed_model_args
 from ablation_hooks.errors import UserError
 from ablation_hooks.options import DTYPES, LONGEST, Options, flag, names, option, switch
 
 DEFAULT_MODEL = "mbert-xnli-all"
+WEIGHTS = ("auto", "fp32", "bf16")
+_DEVICE_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 MODES = ("exact", "screened")
 HARNESS = "lm-eval:"
 TRANSLATION = "translation"
@@ -81,6 +84,9 @@ class Settings(Options):
     dtype: str = option(
         "auto", "auto|fp32|bf16", "auto takes the device's fast arithmetic, and fp32 again for close calls"
     )
+    weights: str = option("auto", "auto|fp32|bf16", "bf16 takes a third of the memory; auto keeps fp32 where that fits")
+    device_map: Any = option(None, "auto", "spread one model over the GPUs, and offload what they cannot hold")
+    model_args: Any = option(None, "NAME=VALUE,...", "for from_pretrained, such as revision=step1000,subfolder=final")
     out: str | None = option(None, "DIR", "the run's folder; the same command again resumes (default: under runs/)")
     unit_size: int | None = option(
         None, "N", "examples in each file of a new run; a kill costs a file (default: 6, or 48 on a GPU)", type=int
@@ -123,7 +129,10 @@ class Settings(Options):
             raise UserError(f'heads is {self.heads!r}. Give names, as in ["L3H10", "L3H10+L4H2"].') from error
         check_conditions(len(self.heads))
         self.grid = [grid.lower() for grid in names(self.grid)] or (["none"] if self.heads else list(GRIDS))
-        self._check_choices(grid=[*GRIDS, "none"], mode=MODES, dtype=DTYPES)
+        self._check_choices(grid=[*GRIDS, "none"], mode=MODES, dtype=DTYPES, weights=WEIGHTS)
+        if not isinstance(self.device_map, dict):
+            self._check_choices(device_map=_DEVICE_MAPS)
+        self.model_args = parsed_model_args(self.model_args or {})
         self._check_whole(seed=0, max_length=8, limit=1, unit_size=1, num_fewshot=0)
         self._refuse_misplaced()
         if self.task == TRANSLATION:

@@ -9,17 +9,23 @@ import torch
 from torch import Tensor
 
 from ablation_hooks.conditions import NO_HEADS, Condition, Layer
-from ablation_hooks.engine.examples import Example
-from ablation_hooks.engine.executor import Executor, Pair, Scoring, forward
+from ablation_hooks.engine.examples import Batch, Example
+from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores, Scoring, forward
 from ablation_hooks.engine.fused.executor import Fused
 from ablation_hooks.engine.generic import Generic
 from ablation_hooks.engine.intervention import Intervention, not_ablated, surely_editing
-from ablation_hooks.engine.loop import Loop
+from ablation_hooks.engine.loop import Loop, ablating
+from ablation_hooks.engine.readout import Readout
+from ablation_hooks.engine.rounding import dithered, every_head
 from ablation_hooks.engine.runner import Runner
 from ablation_hooks.errors import UserError, one_line
+from ablation_hooks.modeling.weights import is_quantised, is_rounded
+from ablation_hooks.runtime.devices import device_of
 
 # As shares of the scores' size, and of the largest effect in the trial.
 _OF_SIZE, _OF_EFFECT = 1e-4, 1e-3
+# With rounded weights: how often the rounding is drawn anew, and how many times its largest change is allowed.
+_DITHERS, _OF_NOISE = 6, 3
 
 
 def fast_executors(task: Scoring, examples: Sequence[Example]) -> Iterator[Callable[[], Executor]]:
@@ -74,6 +80,7 @@ class Trial:
         self.expected = self._looped()
         effect = (self.expected - self.expected[0]).abs().max()
         self._tolerance = float(_OF_SIZE * self.expected.abs().max() + _OF_EFFECT * effect)
+        self._noise = self._loop_noise() if is_rounded(task.model) else None
 
     def passed(self, executor: Executor, precision: str) -> Runner:
         """Raises `ArithmeticError` if the executor differs from the loop in fp32."""
@@ -84,8 +91,10 @@ class Trial:
         rows = [*range(len(self._conditions)), -1]
         pairs, expected = [Pair(len(examples) - 1, self._conditions[row]) for row in rows], self.expected[rows]
         difference = float((begun.scores(pairs, "fp32", runner.budget).table() - expected).abs().max())
-        if not difference <= self._tolerance:
+        if not difference <= self._allowed:
             raise ArithmeticError(f"its scores differ from the model's own by {difference:.2g}")
+        if self._noise is not None:
+            self._compare_in_its_batch(begun, runner.budget)
         if runner.precision != "fp32":
             scores = begun.scores(pairs, runner.precision, runner.budget)
             errors = (scores.table() - expected).abs().amax(dim=1)
@@ -99,12 +108,42 @@ class Trial:
 
     def check_loop(self) -> None:
         """A failed trial may be the reference's fault."""
-        if not (difference := float((self._looped() - self.expected).abs().max())) <= self._tolerance:
+        if not (difference := float((self._looped() - self.expected).abs().max())) <= self._allowed:
             raise UserError(
                 f"The same example scores differently from one pass to the next, by {difference:.2g}, and that noise "
                 "would pass for the heads' effects. Remove what is random from the model, the score or the hook, or "
                 "seed it by the example."
             )
+
+    @property
+    def _allowed(self) -> float:
+        return self._tolerance + _OF_NOISE * (self._noise or 0)
+
+    def _loop_noise(self) -> float:
+        """By how much rounding alone moves the scores."""
+        pairs = [Pair(0, every_head(self._intervention.layout))]
+        draws = (dithered(self._intervention, draw) for draw in range(_DITHERS))
+        scores = [Loop(self._task).begin(self.examples[-1:], each, "fp32").scores(pairs, "fp32", 1) for each in draws]
+        return float((Scores.joined(scores).table() - self.expected[0]).abs().max())
+
+    @torch.no_grad()
+    def _compare_in_its_batch(self, begun: Pass, budget: int) -> None:
+        """Rounding noise could hide a wrong head. In the executor's own batch there is none, and fp32's bound holds."""
+        model = self._task.model
+        batch, readout = Batch.of(begun.examples, model), Readout(model)
+
+        def whole_pass(condition: Condition) -> Tensor:
+            with ablating(model, batch, condition, self._intervention):
+                outputs = readout.outputs(batch)
+            return self._task.scores(outputs, batch).cpu().table()
+
+        expected = torch.cat([whole_pass(condition) for condition in self._conditions])
+        # Some GPU kernels add in another order each time.
+        repeated = float((whole_pass(NO_HEADS) - expected[: len(begun.examples)]).abs().max())
+        pairs = [Pair(place, condition) for condition in self._conditions for place in range(len(begun.examples))]
+        difference = float((begun.scores(pairs, "fp32", budget).table() - expected).abs().max())
+        if not difference <= (self._allowed if repeated else self._tolerance):
+            raise ArithmeticError(f"its scores differ from the model's own by {difference:.2g}")
 
     def _looped(self) -> Tensor:
         begun = Loop(self._task).begin(self.examples[-1:], self._intervention, "fp32")
@@ -116,13 +155,14 @@ def check_reach(model: Any, example: Example, layers: set[Layer]) -> None:
     """NaN in place of `z` must change the output, whatever the weights, the hook or the score."""
 
     def outputs(poisoned: list[Layer]) -> list[Tensor]:
-        with surely_editing(model, poisoned, lambda z, layer: torch.full_like(z, torch.nan)):
+        with surely_editing(model, poisoned, lambda z, layer: torch.full_like(z, poison)):
             return [each for each in forward(model, inputs).values() if isinstance(each, Tensor)]
 
     # A few tokens will do, among them the special ones at both ends.
     ids = {name: own for name, own in example.representative.inputs.items() if name.endswith("input_ids")}
-    inputs = {name: torch.cat([own[:3], own[3:][-3:]])[None].to(model.device) for name, own in ids.items()}
-    intact = outputs([])
+    inputs = {name: torch.cat([own[:3], own[3:][-3:]])[None].to(device_of(model)) for name, own in ids.items()}
+    # A quantised layer may refuse NaN.
+    intact, poison = outputs([]), 1000.0 if is_quantised(model) else torch.nan
     for layer in sorted(layers):
         if all(map(torch.equal, outputs([layer]), intact)):
             raise not_ablated(layer)

@@ -17,6 +17,7 @@ from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.copies import lazy_copies
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.sites import Inputs, editing, evaluating, layout_of, unwrapped, watching_inputs
+from ablation_hooks.runtime.devices import device_of
 
 Prepared = Mapping[Layer, Mapping[str, Tensor]]
 
@@ -164,7 +165,7 @@ def _record(
                 raise UserError('Give `reference` as tokenizer(texts, padding=True, return_tensors="pt"), or a list.')
             if any(layer.stack == "cross" for layer in layout_of(model)):
                 batch = _with_targets(batch, inner, needed=any(layer.stack != "enc" for layer in layers))
-            model(**{name: value.to(inner.device) for name, value in batch.items()})
+            model(**{name: value.to(device_of(inner)) for name, value in batch.items()})
     if layers and not seeds:
         raise UserError("`reference` holds no example. Give it a tokenized batch.")
     return outputs, tokens, seeds

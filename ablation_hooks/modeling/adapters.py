@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.pretrained import hub_arguments
 
 
 def stored_weights(source: str) -> dict[str, Tensor]:
@@ -15,7 +16,7 @@ def stored_weights(source: str) -> dict[str, Tensor]:
 
     return {
         key.removeprefix("base_model.model.").replace(".token_adapter.", ".").replace(".base_layer.", "."): value
-        for key, value in load_peft_weights(source, device="cpu").items()
+        for key, value in load_peft_weights(source, device="cpu", **hub_arguments(source)).items()
     }
 
 
@@ -38,7 +39,7 @@ def with_adapter(model: Any, source: str, config: Any, stored: Mapping[str, Tens
         if not saved:
             # The adapter overrides these rows, and random ones would change the fingerprint from load to load.
             model.get_input_embeddings().weight.detach()[size:] = 0
-    return PeftModel.from_pretrained(model, source, torch_device="cpu")
+    return PeftModel.from_pretrained(model, source, torch_device="cpu", **hub_arguments(source))
 
 
 def has_own_classifier(model: nn.Module) -> bool:

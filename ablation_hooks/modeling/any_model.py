@@ -13,6 +13,7 @@ from ablation_hooks.modeling.adapters import stored_weights, with_adapter
 from ablation_hooks.modeling.classifiers import read_classifier
 from ablation_hooks.modeling.kinds import SEQUENCE_CLASSIFIER, adapter_kind
 from ablation_hooks.modeling.loading import Loaded, adopt, load, own_file
+from ablation_hooks.modeling.pretrained import config_of, hub_arguments, pretrained
 
 _BY_TASK_TYPE = {
     "CAUSAL_LM": "AutoModelForCausalLM",
@@ -32,7 +33,7 @@ def model_of(model: nn.Module | str | PathLike[str], tokenizer: Any, device: tor
 
 def _read(name: str, auto: Any, source: str, is_adapter: bool) -> Any:
     if not is_adapter:
-        config = transformers.AutoConfig.from_pretrained(source)
+        config = config_of(source)
         return (
             read_classifier(name, source, False)[0]
             if hasattr(config, "removed_heads")
@@ -40,11 +41,11 @@ def _read(name: str, auto: Any, source: str, is_adapter: bool) -> Any:
         )
     from peft import PeftConfig
 
-    adapter, stored = PeftConfig.from_pretrained(source), stored_weights(source)
+    adapter, stored = PeftConfig.from_pretrained(source, **hub_arguments(source)), stored_weights(source)
     if adapter_kind(adapter) == SEQUENCE_CLASSIFIER and auto is None:
         return read_classifier(name, source, True)[0]
     base = str(adapter.base_model_name_or_path)
-    config = transformers.AutoConfig.from_pretrained(source if own_file(source, "config.json") else base)
+    config = config_of(source if own_file(source, "config.json") else base)
     if "classifier.weight" in stored and config.num_labels != len(stored["classifier.weight"]):
         config.num_labels = len(stored["classifier.weight"])
     saved_from = _BY_TASK_TYPE.get(adapter.task_type or "") or (adapter.auto_mapping or {}).get("base_model_class", "")
@@ -54,8 +55,7 @@ def _read(name: str, auto: Any, source: str, is_adapter: bool) -> Any:
 
 def _whole(source: str, config: Any, auto: Any, supplied: Any = ()) -> Any:
     auto = auto or getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
-    options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
-    model, report = auto.from_pretrained(source, config=config, **options)
+    model, report = pretrained(auto, source, config=config, ignore_mismatched_sizes=True)
     missing = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])} - set(supplied)
     if missing and all(key.startswith("pooler.") for key in missing):
         model.pooler = None  # Then `pooler_output` is None, and not random.

@@ -16,6 +16,7 @@ from ablation_hooks.modeling.guards import running_no_code
 from ablation_hooks.modeling.kinds import SEQUENCE_CLASSIFIER, adapter_kind, head_kind, problem_kind
 from ablation_hooks.modeling.loading import Loaded, adopt, load, own_file
 from ablation_hooks.modeling.plain import plain
+from ablation_hooks.modeling.pretrained import config_of, hub_arguments, pretrained
 from ablation_hooks.modeling.sites import unwrapped
 
 _TRAIN_ONE = (
@@ -76,7 +77,7 @@ def adopt_classifier(model: nn.Module, tokenizer: Any, device: torch.device) -> 
 def looks_untrained(model: Any) -> bool:
     """A classifier that transformers has added to a language model starts with biases of zero."""
     biases = _classifier_biases(model)
-    return bool(biases) and not any(bias.any() for bias in biases)
+    return bool(biases) and not any(bias.is_meta or bias.any() for bias in biases)
 
 
 def can_pad(loaded: Loaded) -> bool:
@@ -93,7 +94,7 @@ def read_classifier(name: str, source: str, is_adapter: bool) -> tuple[Any, bool
 
 
 def load_checkpoint(name: str, source: str) -> Any:
-    config = AutoConfig.from_pretrained(source)
+    config = config_of(source)
     _refuse_other_kind(name, head_kind(config.architectures))
     model, missing = pretrained_classifier(source, config)
     _refuse_untrained(name, missing)
@@ -104,11 +105,11 @@ def load_checkpoint(name: str, source: str) -> Any:
 def _with_adapter(name: str, source: str) -> tuple[Any, bool]:
     from peft import PeftConfig
 
-    adapter = PeftConfig.from_pretrained(source)
+    adapter = PeftConfig.from_pretrained(source, **hub_arguments(source))
     _refuse_other_kind(name, adapter_kind(adapter))
     base, stored = str(adapter.base_model_name_or_path), stored_weights(source)
     has_config = own_file(source, "config.json") is not None
-    config = AutoConfig.from_pretrained(source if has_config else base)
+    config = config_of(source if has_config else base)
     ends = ("classifier.weight", "score.weight", "out_proj.weight")
     outputs = [len(value) for key, value in stored.items() if is_classifier(key) and key.endswith(ends)]
     if outputs and config.num_labels != outputs[0]:
@@ -133,9 +134,7 @@ def pretrained_classifier(source: str, config: Any, **options: Any) -> tuple[Any
         from ablation_hooks.modeling.modeling_pruned import CLASSES
 
         kind = CLASSES[config.model_type]
-    model, report = kind.from_pretrained(
-        source, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, **options
-    )
+    model, report = pretrained(kind, source, config=config, **options)
     return model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from ablation_hooks.errors import UserError
@@ -15,6 +15,7 @@ from ablation_hooks.modeling.adapters import stored_weights, with_adapter
 from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.kinds import adapter_kind, head_kind
 from ablation_hooks.modeling.loading import Loaded, adopt, load
+from ablation_hooks.modeling.pretrained import config_of, hub_arguments, pretrained
 from ablation_hooks.modeling.sites import unwrapped
 from ablation_hooks.modeling.translation_families import family_of
 
@@ -78,17 +79,17 @@ def _read(check: Callable[[str, Any], Any], what: str, cure: str, source: str, i
     if is_adapter:
         from peft import PeftConfig
 
-        adapter = PeftConfig.from_pretrained(source)
+        adapter = PeftConfig.from_pretrained(source, **hub_arguments(source))
         if kind := adapter_kind(adapter):
             raise UserError(f"{source} is an adapter for {kind}, not for a {what}. {cure}")
         base = _read(check, what, cure, str(adapter.base_model_name_or_path), False)
         return with_adapter(base, source, adapter, stored_weights(source))
-    check(source, config := AutoConfig.from_pretrained(source))
+    check(source, config := config_of(source))
     # With tied embeddings, no weight would be missing.
     if kind := head_kind(config.architectures):
         raise UserError(f"{source} is {kind}, not a {what}. {cure}")
     auto: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-    model, report = auto.from_pretrained(source, dtype=torch.float32, output_loading_info=True)
+    model, report = pretrained(auto, source)
     if report["missing_keys"]:
         raise UserError(f"{source} is no whole {what}: {min(report['missing_keys'])} would be random. {cure}")
     return model

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 import torch
 from huggingface_hub.errors import (
     GatedRepoError,
@@ -15,13 +14,11 @@ from huggingface_hub.errors import (
     LocalEntryNotFoundError,
     OfflineModeIsEnabled,
     RepositoryNotFoundError,
+    RevisionNotFoundError,
 )
-from transformers import MODEL_MAPPING, AutoConfig, AutoModel, dynamic_module_utils
+from transformers import dynamic_module_utils
 
 from ablation_hooks.errors import UserError, one_line
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_FP32_BYTES = 4
 
 
 @contextmanager
@@ -41,26 +38,13 @@ def base_of_adapter(name: str, config_file: str) -> str:
     return str(config["base_model_name_or_path"])
 
 
-def refuse_too_large(name: str, checkpoint: str) -> None:
-    """Before any weight is fetched or read: Linux kills a process that outgrows the memory, without a word."""
-    config = AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
-    if type(config) not in MODEL_MAPPING:
-        return
-    with torch.device("meta"):
-        needed = _FP32_BYTES * AutoModel.from_config(config, trust_remote_code=False).num_parameters()
-    if needed > (memory := _memory()):
-        raise UserError(
-            f"{name} needs {needed / 1e9:,.1f} GB in fp32, and there are {memory / 1e9:,.1f} GB of memory. "
-            "Choose a smaller model, or a larger machine."
-        )
-
-
 def advice(name: str, checkpoint: str, is_folder: bool, error: BaseException) -> UserError:
     """For whatever stopped the loading. `checkpoint` is the model itself, or an adapter's base."""
     causes = list(_causes(error))
     if any(isinstance(each, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(each) for each in causes):
         return UserError(
-            f"{name} does not fit the memory in fp32. Free the device, start fewer processes, or take a smaller model."
+            f"{name} does not fit the memory. Free the device, start fewer processes, or take a smaller model. A sweep "
+            "can also take --weights bf16 and --device-map auto."
         )
     if any(isinstance(each, pickle.UnpicklingError) for each in causes):
         return UserError(
@@ -76,6 +60,8 @@ def advice(name: str, checkpoint: str, is_folder: bool, error: BaseException) ->
     if checkpoint != name and not is_folder:
         what += f", or its base {checkpoint!r}"
     status = http_status(error)
+    if any(isinstance(each, RevisionNotFoundError) for each in causes):
+        return UserError(f"Cannot load the model {what}: it has no such revision. Check --model-args.")
     if any(isinstance(each, RepositoryNotFoundError) and not isinstance(each, GatedRepoError) for each in causes):
         return UserError(
             f"Cannot load the model {what}: it is no folder, and the hub shows no model of that name. Check the name. "
@@ -112,9 +98,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__
-
-
-def _memory() -> int:
-    machine = psutil.virtual_memory().total + psutil.swap_memory().total
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(machine, int(limit)) if limit.isdigit() else machine

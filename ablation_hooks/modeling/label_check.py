@@ -17,6 +17,7 @@ from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.labels import checkpoint_order, label_order
 from ablation_hooks.modeling.loading import Loaded, usable_length
 from ablation_hooks.modeling.sites import evaluating
+from ablation_hooks.runtime.devices import device_of
 
 Labelled = tuple[tuple[str, ...], int]
 """An example's texts, and its label's place among the task's."""
@@ -113,7 +114,7 @@ def _predictions(loaded: Loaded, examples: Iterable[Labelled], max_length: int) 
             seen.add(texts)
             inputs = loaded.tokenizer(*([text] for text in texts), truncation=True, max_length=max_length)
             with torch.no_grad(), evaluating(loaded.model):
-                logits = loaded.model(**inputs.convert_to_tensors("pt").to(loaded.model.device)).logits
+                logits = loaded.model(**inputs.convert_to_tensors("pt").to(device_of(loaded.model))).logits
             yield int(logits.argmax()), label
 
 

@@ -18,7 +18,8 @@ Manifest = dict[str, Any]
 format        FORMAT
 settings      the latest command's options: model, task, data, split, seed, max_length, hook, mode, dtype, ...
 model         name, architecture; if known, base (the checkpoint it was fine-tuned from) and languages_seen in that
-precision     "fp32", "bf16" or "int8", as really used; joined by + if the run moved between devices
+weights       "fp32", "bf16", "fp16", or one of them after "quantised "
+precision     "fp32", "bf16", "fp16" or "int8", as really used; joined by + if the run moved between devices
 executor      "fused", "generic" or "loop": what the latest command computed with
 metrics       [{name, higher_is_better, ...}], as in metrics.py; none if the scores are `score` and `logprob`
 task          its name, also where `settings` has the path of its file
@@ -35,6 +36,9 @@ fingerprints  weights, tokenizer, hook, data {code: ...}, alignment {code: ...},
 probe         some of the model's logits on a fixed input, which show a changed config or hooks left on the model
 warnings      the warnings that the user was given
 versions      {library: version}
+
+A run with rounded weights or fp16 products also has `rounding_noise`, {metric: the root mean square that rounding adds
+to one example's delta}, and `rounding_warning`.
 
 Not every task has `task`, `counts`, `notes` and the fingerprints of `clusters` and `scoring`. Format 1 lacks `metrics`
 and `executor`, and its fingerprint of the hook depends on the version of Python.
@@ -75,11 +79,16 @@ def read_manifest(folder: Path) -> Manifest:
     manifest = read_versioned(path, FORMAT, _WHAT, _KEYS)
     if counts := manifest.get("counts"):
         require_keys(path, _WHAT, manifest, {"counts": dict.fromkeys(counts, _COUNTS)})
-    return {"metrics": []} | manifest
+    return {"metrics": [], "weights": "fp32"} | manifest
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     write_json(folder / FILE_NAME, manifest)
+
+
+def noise_in_words(manifest: Manifest) -> str:
+    sizes = " and ".join(f"{size:.2g} in {name}" for name, size in manifest["rounding_noise"].items())
+    return f"Rounding noise in one example's delta, as a root mean square, was {sizes}."
 
 
 def extended(folder: Path, stored: Manifest, wanted: Manifest) -> Manifest:
@@ -95,6 +104,7 @@ def extended(folder: Path, stored: Manifest, wanted: Manifest) -> Manifest:
     parallel = wanted["parallel"] and (stored["parallel"] or set(stored["languages"]) <= set(wanted["languages"]))
     return wanted | {
         **({"counts": counts} if counts else {}),
+        **{name: stored[name] for name in ("rounding_noise", "rounding_warning") if name in stored},
         "languages": stored["languages"] | wanted["languages"],
         "parallel": parallel and len(set(by_language["alignment"].values())) == 1,
         "precision": stored["precision"],
@@ -122,6 +132,7 @@ def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
     yield from changed("--label-order", ",".join(stored["label_order"]), ",".join(wanted["label_order"]))
     if now["dtype"] not in ("auto", was["dtype"], *stored["precision"].split("+")):
         yield from changed("the precision, --dtype", stored["precision"], now["dtype"])
+    yield from changed("--weights", stored["weights"], wanted["weights"])
     old, new = stored["fingerprints"], wanted["fingerprints"]
     for name, what in _FINGERPRINTS.items():
         if old.get(name) != new.get(name) and (name != "hook" or was["hook"] == now["hook"]):
@@ -141,4 +152,5 @@ def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
 def _same_probe(stored: Manifest, wanted: Manifest) -> bool:
     old, new = stored.get("probe") or wanted["probe"], wanted["probe"]
     # Devices round differently.
-    return np.allclose(old, new, rtol=0, atol=1e-4 * np.abs(old).max(initial=1))
+    share = 1e-4 if wanted["weights"] == "fp32" else 0.05
+    return np.allclose(old, new, rtol=0, atol=share * np.abs(old).max(initial=1))

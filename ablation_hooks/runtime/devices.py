@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
@@ -41,6 +41,15 @@ def default_device() -> torch.device:
     return torch.device("cpu")
 
 
+def device_of(model: Any) -> torch.device:
+    """Where its inputs go. `model.device` is "meta" if its first weights are offloaded."""
+    if (device := model.device).type != "meta":
+        return device
+    hooks = (getattr(module, "_hf_hook", None) for module in model.modules())
+    places = (getattr(each, "execution_device", None) for hook in hooks for each in getattr(hook, "hooks", [hook]))
+    return next((torch.device(place) for place in places if place is not None), device)
+
+
 def described(device: torch.device) -> str:
     """What a time was measured on, for a sentence."""
     if device.type == "cuda":
@@ -55,11 +64,18 @@ def fast_precision(device: torch.device, width: int) -> str:
         return "fp32"
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    has = torch.cpu.get_capabilities().get
-    if has("amx_bf16") or has("avx512_bf16"):
+    if _cpu_has("amx_bf16") or _cpu_has("avx512_bf16"):
         return "bf16"
     # torch has a fast int8 product for these instructions only.
-    return "int8" if has("avx512_vnni") and torch.backends.mkldnn.is_available() else "fp32"
+    return "int8" if _cpu_has("avx512_vnni") and torch.backends.mkldnn.is_available() else "fp32"
+
+
+def _cpu_has(feature: str) -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get(feature))
+    # Older releases of torch.
+    older = {"amx_bf16": "amx_tile", "avx512_vnni": "vnni"}.get(feature, feature)
+    return getattr(torch.cpu, f"_is_{older}_supported")()
 
 
 def float_precision(dtype: str, device: torch.device, width: int) -> str:

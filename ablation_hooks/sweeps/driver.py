@@ -12,25 +12,30 @@ from rich.console import Console
 from ablation_hooks.engine.plan import Job, Plan, planned_conditions, shuffled
 from ablation_hooks.engine.runner import Runner
 from ablation_hooks.engine.screen import screening
+from ablation_hooks.engine.settings import Settings
 from ablation_hooks.engine.verification import verified_runner
+from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.registry import Hook
+from ablation_hooks.modeling.pretrained import LoadOptions, loading_with
 from ablation_hooks.modeling.sites import evaluating, layout_of
+from ablation_hooks.modeling.weights import dtype_of, is_rounded
 from ablation_hooks.runs.counts import truncation
 from ablation_hooks.runs.kept_columns import write_columns
-from ablation_hooks.runs.manifest import Manifest, write_manifest
+from ablation_hooks.runs.manifest import Manifest, noise_in_words, write_manifest
 from ablation_hooks.runs.metrics import Metric
 from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.run import Run, load_run
 from ablation_hooks.runs.units import unit_path, write_unit
-from ablation_hooks.runtime.devices import fast_precision, full_precision, taking_threads, unit_size
+from ablation_hooks.runtime.devices import device_of, fast_precision, full_precision, taking_threads, unit_size
 from ablation_hooks.runtime.processes import Processes
 from ablation_hooks.runtime.progress import console_for, say
 from ablation_hooks.runtime.quiet import silence_loading
 from ablation_hooks.runtime.work import Session, claiming
 from ablation_hooks.sweeps.arguments import Arguments
-from ablation_hooks.sweeps.folder import default_folder, model_of_folder, opened, wanted_manifest
+from ablation_hooks.sweeps.folder import default_folder, model_of_folder, opened, wanted_manifest, weights_of_folder
 from ablation_hooks.sweeps.references import References
-from ablation_hooks.sweeps.rows import check_stored_scores, scored_rows
+from ablation_hooks.sweeps.rounding import measured_noise, noise_warning
+from ablation_hooks.sweeps.rows import check_stored_scores, like_with_like, scored_rows
 from ablation_hooks.tasks.base import BaseTask, Model
 
 _TRIED_EXAMPLES = 6
@@ -65,7 +70,7 @@ def sweep(
         warnings.warn(f"A plugin that this run does not use is broken: {problem}", stacklevel=3)
     scoring = arguments.plugin.running() if arguments.plugin else nullcontext()
     with full_precision(processes.device), hook.running(), scoring:
-        with silence_loading():
+        with silence_loading(), loading_with(_load_options(arguments.settings)):
             task = arguments.task()
             task.is_hook_positionwise = hook.positionwise
             task.load(model_of_folder(out) if model is None else model, tokenizer, processes.device)
@@ -73,11 +78,16 @@ def sweep(
             return _Sweep(task, hook).run(processes, console_for(progress))
 
 
+def _load_options(settings: Settings) -> LoadOptions:
+    weights = weights_of_folder(settings.out) if settings.weights == "auto" else settings.weights
+    return LoadOptions(weights, settings.device_map, settings.model_args)
+
+
 class _Sweep:
     def __init__(self, task: BaseTask, hook: Hook) -> None:
-        self._task, self._settings, self._device = task, task.settings, task.model.device
+        self._task, self._settings, self._device = task, task.settings, device_of(task.model)
         self._fast = fast_precision(self._device, task.model.config.get_text_config().hidden_size)
-        layout = layout_of(task.model)
+        layout, self._is_rounded = layout_of(task.model), is_rounded(task.model)
         self._conditions = planned_conditions(self._settings, layout)
         self._wanted = wanted_manifest(task, hook, layout, self._conditions)
         self._folder = Path(self._settings.out) if self._settings.out else default_folder(self._wanted, hook)
@@ -86,6 +96,8 @@ class _Sweep:
     def run(self, processes: Processes, console: Console) -> Run:
         settings, session = self._settings, Session(OutFolder(self._folder, "run"), processes, console)
         with claiming(session, self._open) as (manifest, has_results):
+            if manifest["weights"] != (own := self._wanted["weights"]):
+                raise UserError(f"One process has {own} weights, and another {manifest['weights']}. Give --weights.")
             items = {
                 language: shuffled(sample.clusters, settings.seed)[: settings.limit]
                 for language, sample in self._task.samples.items()
@@ -98,15 +110,26 @@ class _Sweep:
                 runner = self._runner(session, manifest, has_results, jobs[0].language)
                 self._work(session, plan, jobs, runner)
             if processes.is_main:
-                session.out.write({"summary.csv": load_run(self._folder).summary().to_csv(index=False).encode()})
+                self._conclude(session)
         return load_run(self._folder)
+
+    def _conclude(self, session: Session) -> None:
+        run = load_run(self._folder)
+        summary = run.summary()
+        session.out.write({"summary.csv": summary.to_csv(index=False).encode()})
+        if noise := run.manifest.get("rounding_noise"):
+            warning = noise_warning(self._task, noise, summary)
+            write_manifest(self._folder, run.manifest | {"rounding_warning": warning})
+            if warning:
+                warnings.warn(warning, stacklevel=2)
 
     def _open(self) -> tuple[Manifest, bool]:
         task, size = self._task, self._settings.unit_size or unit_size(self._device)
         wanted = self._wanted | {"precision": task.precision(self._fast), "unit_size": size, "warnings": []}
         manifest, has_results = opened(self._folder, wanted, self._references.hook)
         if has_results and "scoring" in manifest["fingerprints"]:
-            check_stored_scores(self._folder, task, self._references.without_statistics())
+            noise = manifest.get("rounding_noise", {})
+            check_stored_scores(self._folder, task, self._references.without_statistics(), noise)
         manifest["warnings"] = list(dict.fromkeys(filter(None, task.warnings()))) or manifest["warnings"]
         for warning in manifest["warnings"]:
             warnings.warn(warning, stacklevel=2)
@@ -142,21 +165,29 @@ class _Sweep:
     def _runner(self, session: Session, manifest: Manifest, has_results: bool, language: str) -> Runner:
         settings, used = self._settings, manifest["precision"].split("+") if has_results else []
         precision = self._task.precision("fp32" if used == ["fp32"] else self._fast)
+        if self._is_rounded and settings.dtype == "fp32" != dtype_of(self._task.model):
+            warnings.warn(f"--dtype fp32 has no effect on {self._wanted['weights']} weights.", stacklevel=2)
         intervention = self._references.intervention(language, self._device)
         # The same whatever --limit is.
         tried = shuffled(self._task.samples[language].clusters, settings.seed)[:_TRIED_EXAMPLES].tolist()
         examples = self._task.encoded(language, tried)
         runner = verified_runner(self._task, examples, self._conditions, intervention, precision)
+        precision = dtype_of(self._task.model) if self._is_rounded else runner.precision
+        really: Manifest = {"precision": "+".join(dict.fromkeys([*used, precision])), "executor": runner.executor.name}
+        if session.processes.is_main and (self._is_rounded or precision == "fp16"):
+            noise, before = measured_noise(self._task, runner, examples, intervention), manifest.get("rounding_noise")
+            really["rounding_noise"] = {name: max(own, (before or {}).get(name, 0)) for name, own in noise.items()}
         if settings.mode == "screened" and "single" in settings.grid:
             runner = screening(runner, examples[0], intervention)
         if session.processes.is_main:
-            really = {"precision": "+".join(dict.fromkeys([*used, runner.precision])), "executor": runner.executor.name}
             write_manifest(self._folder, manifest | really)
         threads = f", {torch.get_num_threads()} thread(s) each" if self._device.type == "cpu" else ""
         say(
             session.console,
-            f"{session.processes.count} process(es) on {self._device.type}{threads}, in {runner.precision}.",
+            f"{session.processes.count} process(es) on {self._device.type}{threads}, in {precision}.",
         )
+        if "rounding_noise" in really:
+            say(session.console, noise_in_words(manifest | really))
         return runner
 
     def _work(self, session: Session, plan: Plan, jobs: Sequence[Job], runner: Runner) -> None:
@@ -166,7 +197,11 @@ class _Sweep:
             language, number, examples, _ = jobs[index]
             stored = plan.stored(language, number)
             intervention = self._references.intervention(language, self._device)
-            rows = scored_rows(self._task, runner, language, plan.missing(language, number, stored), intervention)
+            wanted = plan.missing(language, number, stored)
+            if self._is_rounded and stored is not None:
+                rows = like_with_like(self._task, runner, language, wanted, intervention, stored)
+            else:
+                rows = scored_rows(self._task, runner, language, wanted, intervention)
             write_unit(unit_path(self._folder, language, number), plan.merged(stored, rows))
             processes.add(f"examples/{processes.rank}", examples)
 

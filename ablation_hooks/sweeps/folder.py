@@ -12,6 +12,7 @@ from ablation_hooks.digests import digest
 from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.registry import Hook
+from ablation_hooks.modeling.weights import weights_of
 from ablation_hooks.runs.identity import library_versions
 from ablation_hooks.runs.manifest import FILE_NAME, FORMAT, Manifest, extended, read_manifest
 from ablation_hooks.sweeps import references
@@ -29,6 +30,7 @@ def wanted_manifest(task: BaseTask, hook: Hook, layout: Layout, conditions: Sequ
         "format": FORMAT,
         **description,
         "settings": {"model": description["model"]["name"], **asdict(settings), **description.get("settings", {})},
+        "weights": weights_of(task.model),
         "metrics": [asdict(metric) for metric in task.metrics],
         "parallel": description["parallel"] and len(set(alignment.values())) == 1,
         "heads": {str(layer): list(heads) for layer, heads in layout.items()},
@@ -83,6 +85,13 @@ def model_of_folder(out: str | None) -> str:
     """For a command that names none: the bundled model that its run was begun with, or else the default."""
     name = read_manifest(Path(out))["model"]["name"] if out and Path(out, FILE_NAME).is_file() else None
     return name if name in bundled_models() else DEFAULT_MODEL
+
+
+def weights_of_folder(out: str | None) -> str:
+    """For `--weights auto`: those that the run has results in, whatever would fit this machine."""
+    has_results = out and Path(out, FILE_NAME).is_file() and any(Path(out).glob("units/*/*.parquet"))
+    stored = read_manifest(Path(str(out)))["weights"] if has_results else None
+    return stored if stored in ("fp32", "bf16") else "auto"
 
 
 def opened(folder: Path, wanted: Manifest, hook: Hook) -> tuple[Manifest, bool]:

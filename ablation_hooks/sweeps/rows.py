@@ -6,22 +6,25 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.conditions import BASELINE, NO_HEADS, Condition
+from ablation_hooks.conditions import BASELINE, NO_HEADS, Condition, resolve_condition
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.loop import Loop
 from ablation_hooks.engine.runner import Runner
 from ablation_hooks.errors import UserError
 from ablation_hooks.runs.identity import refuse_differences
 from ablation_hooks.runs.units import DamagedUnit, read_units, unit_paths
-from ablation_hooks.runtime.devices import unit_size
+from ablation_hooks.runtime.devices import device_of, unit_size
 from ablation_hooks.tasks.base import BaseTask
+
+# How many times the run's rounding noise a stored score may be off by.
+_OF_NOISE = 8
 
 
 def scored_rows(
     task: BaseTask, runner: Runner, language: str, wanted: Mapping[int, Sequence[Condition]], intervention: Intervention
 ) -> pd.DataFrame:
     """A row for each item and each of its conditions. Refuses NaN."""
-    parts, items, step = [], list(wanted), unit_size(task.model.device)
+    parts, items, step = [], list(wanted), unit_size(device_of(task.model))
     # An executor may hold the activations of all its examples at once, so a large unit goes in pieces.
     for start in range(0, len(items), step):
         examples = task.encoded(language, items[start : start + step])
@@ -42,7 +45,34 @@ def scored_rows(
     return rows
 
 
-def check_stored_scores(folder: Path, task: BaseTask, intervention: Intervention) -> None:
+def like_with_like(
+    task: BaseTask,
+    runner: Runner,
+    language: str,
+    wanted: Mapping[int, Sequence[Condition]],
+    intervention: Intervention,
+    stored: pd.DataFrame,
+) -> pd.DataFrame:
+    """`scored_rows`, to add to a unit of a model with rounded weights.
+
+    Another batch or device rounds the baseline otherwise. If it does, the stored conditions are computed again.
+    """
+
+    def scored(conditions: Mapping[int, Sequence[Condition]]) -> pd.DataFrame:
+        named = {item: {each.name: each for each in [NO_HEADS, *own]} for item, own in conditions.items()}
+        return scored_rows(task, runner, language, {item: [*own.values()] for item, own in named.items()}, intervention)
+
+    rows, stored = scored(wanted), stored[stored["item"].isin(list(wanted))]
+    old, new = (own[own["condition"] == BASELINE].set_index("item")[_numbers(task)] for own in (stored, rows))
+    if np.allclose(old, new.loc[old.index], rtol=1e-6, atol=1e-7):
+        return rows
+    again = {item: list(own) for item, own in wanted.items()}
+    for item, name in stored.loc[stored["condition"] != BASELINE, ["item", "condition"]].itertuples(index=False):
+        again[item].append(resolve_condition(name, intervention.layout))
+    return scored(again)
+
+
+def check_stored_scores(folder: Path, task: BaseTask, intervention: Intervention, noise: Mapping[str, float]) -> None:
     """A fingerprint cannot see other modules and files that a score reads, so one stored baseline is computed again."""
     for language, path in ((code, path) for code in task.samples for path in unit_paths(folder, code)):
         try:
@@ -51,7 +81,9 @@ def check_stored_scores(folder: Path, task: BaseTask, intervention: Intervention
             continue
         now = scored_rows(task, Runner(Loop(task)), language, {int(stored["item"]): [NO_HEADS]}, intervention).iloc[0]
         # Devices round differently.
-        changed = [name for name in _numbers(task) if not np.isclose(now[name], stored[name], rtol=2e-3, atol=1e-5)]
+        sizes = {each.name: stored[each.weight] for each in task.metrics if each.summed and each.weight}
+        allowed = {name: 1e-5 + _OF_NOISE * noise.get(name, 0) * sizes.get(name, 1) for name in _numbers(task)}
+        changed = [name for name, atol in allowed.items() if not np.isclose(now[name], stored[name], 2e-3, atol)]
         what = "its scores ({} of item {} was {:.6g}, and is {:.6g} now)"
         refuse_differences(folder, "a run", (what.format(n, stored["item"], stored[n], now[n]) for n in changed[:1]))
         return

@@ -21,6 +21,7 @@ from ablation_hooks.engine.readout import TokenScores
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.generators import translation_model
+from ablation_hooks.runtime.devices import device_of
 from ablation_hooks.tasks.base import BaseTask, Model, Sample
 from ablation_hooks.tasks.teacher_forcing import Encoding, accuracy_warnings
 from ablation_hooks.tasks.tokenizing import tokenized
@@ -98,7 +99,7 @@ class Translation(BaseTask):
         for name, pairs in self._pairs.items():
             encoding, what = self._encodings[name], f"pairs of {name}"
             tokens = encoding.tokens(pairs.take(shuffled(pairs.lines, self.settings.seed)[: self.settings.limit]))
-            batch = encoding.batch(tokens, range(min(len(tokens), _CHECKED_PAIRS)), self.model.device)
+            batch = encoding.batch(tokens, range(min(len(tokens), _CHECKED_PAIRS)), device_of(self.model))
             right = self.model(**batch.inputs, use_cache=False).logits.argmax(dim=2) == batch.labels
             yield from encoding.warnings(tokens, what)
             yield from accuracy_warnings(float(right[batch.scored].float().mean()), f"first {what}")

@@ -96,7 +96,8 @@ def recorded_warnings(analysis: Analysis) -> list[str]:
     """The warnings that the sweep recorded, such as on the order of the labels."""
     manifest = analysis.manifest or {}
     # The warnings are the latest command's, and the counts are of every language.
-    return list(dict.fromkeys([*(manifest.get("warnings") or ()), *token_warnings(manifest.get("counts", {}))]))
+    stored = [*(manifest.get("warnings") or ()), manifest.get("rounding_warning")]
+    return list(dict.fromkeys([*filter(None, stored), *token_warnings(manifest.get("counts", {}))]))
 
 
 def _at_chance(analysis: Analysis) -> list[str]:

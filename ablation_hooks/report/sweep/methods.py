@@ -12,6 +12,7 @@ from ablation_hooks.report.sweep.agreement import left_out_in_words
 from ablation_hooks.report.sweep.measures import claims_nothing, has, level_of, margin_in_words, measure_of
 from ablation_hooks.report.sweep.provenance import versions
 from ablation_hooks.report.wording import counted, listed
+from ablation_hooks.runs.manifest import noise_in_words
 
 _HOOKS = {
     "zero": "set to zero",
@@ -67,6 +68,8 @@ def _design(analysis: Analysis) -> Iterator[str]:
             yield f"Inputs were cut to at most {length} tokens."
         if precision := analysis.manifest.get("precision"):
             yield _arithmetic(analysis, precision)
+        if analysis.manifest.get("rounding_noise"):
+            yield noise_in_words(analysis.manifest)
     if analysis.grids:
         yield f"We ablated, in turn, {listed(_GRIDS[grid] for grid in analysis.grids)}."
     if (hook := heading.option(analysis, "hook")) and len(analysis.effects):
@@ -84,7 +87,9 @@ def _design(analysis: Analysis) -> Iterator[str]:
 
 
 def _arithmetic(analysis: Analysis, precision: str) -> str:
-    used = listed(precision.split("+"))
+    used, weights = listed(precision.split("+")), (analysis.manifest or {}).get("weights", "fp32")
+    if weights != "fp32":
+        return f"The model ran with {weights} weights, and each ablation took the same batches as its baseline."
     if precision == "fp32" or analysis.metrics or heading.is_translation(analysis):
         return f"The model ran in {used}."
     ablations = f" Ablations ran in {used}, and in fp32 again where two labels were close."
