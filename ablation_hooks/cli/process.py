@@ -10,7 +10,7 @@ import warnings
 from ablation_hooks.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_MAINS_LEAD_SECONDS = 10
+_MAINS_LEAD_SECONDS, _SECONDS_A_RANK = 10, 5
 
 
 def set_up(threads: int | None) -> None:
@@ -19,6 +19,9 @@ def set_up(threads: int | None) -> None:
     launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ
     if launched:
         threading.Thread(target=_end_with_launcher, args=[os.getppid()], daemon=True).start()
+    # An `accelerate config` made for other work may ask for these. Here each process has a whole model.
+    for name in ("ACCELERATE_USE_FSDP", "ACCELERATE_USE_DEEPSPEED"):
+        os.environ.pop(name, None)
 
     import torch
 
@@ -48,7 +51,8 @@ def is_main() -> bool:
 def let_main_speak_first() -> None:
     """A mistake mostly stops every process. The launcher ends the rest as the main one exits, so it is said once."""
     if not is_main() and "TORCHELASTIC_RUN_ID" in os.environ:
-        time.sleep(_MAINS_LEAD_SECONDS)
+        # If the main one is late or has no fault, the next speaks, and its exit ends those after it.
+        time.sleep(_MAINS_LEAD_SECONDS + _SECONDS_A_RANK * int(os.environ.get("LOCAL_RANK", 0)))
 
 
 def finish() -> bool:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import torch.distributed as distributed
 from lm_eval.api.model import LM
 from torch import Tensor
 from tqdm import tqdm
@@ -24,6 +25,7 @@ from ablation_hooks.modeling.loading import usable_length
 from ablation_hooks.modeling.sites import evaluating
 from ablation_hooks.options import whole
 from ablation_hooks.runtime.devices import default_device, full_precision
+from ablation_hooks.runtime.processes import Processes
 
 _ARGUMENTS = ("pretrained", "tokenizer", "heads", "hook", "plugins", "label_order", "max_length")
 _AUTO_BATCH = 16
@@ -63,6 +65,10 @@ class AblatedClassifier(LM):
             place = torch.device(str(device)) if usable else default_device()
         except RuntimeError as error:
             raise unknown("device", str(device), ["cpu", "cuda", "cuda:0"]) from error
+        if (processes := Processes()).count > 1:
+            self._rank, self._world_size = processes.rank, processes.count
+            place = place if place.type == "cpu" else processes.device
+        self._shared_device = processes.device
         if isinstance(name := tokenizer, str):
             try:
                 tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
@@ -105,6 +111,20 @@ class AblatedClassifier(LM):
     def generate_until(self, requests: list[Any]) -> list[str]:
         raise UserError(_WRONG_TASK)
 
+    def all_gather(self, tensor: Tensor) -> Tensor:
+        """The harness calls this and the next two only if there are several processes."""
+        parts = [torch.empty_like(tensor, device=self._shared_device).reshape(-1) for _ in range(self.world_size)]
+        distributed.all_gather(parts, tensor.reshape(-1).to(self._shared_device))
+        return torch.cat(parts)
+
+    def gather_object(self, obj: Any, dst: int = 0) -> list[Any] | None:
+        gathered = [None] * self.world_size if self.rank == dst else None
+        distributed.gather_object(obj, gathered, dst=dst)
+        return gathered
+
+    def barrier(self) -> None:
+        distributed.barrier()
+
     def get_model_info(self) -> dict[str, Any]:
         return {"ablation": self._ablation.record(), **self._identity()}
 
@@ -128,7 +148,9 @@ class AblatedClassifier(LM):
         outputs = []
         with evaluating(self._model), self._ablation.on(self._model):
             # Like the harness's own models, it shows its progress; but only in a terminal.
-            for start in tqdm(range(0, len(documents), self._batch_size), desc="Classifying", disable=None):
+            for start in tqdm(
+                range(0, len(documents), self._batch_size), desc="Classifying", disable=self.rank > 0 or None
+            ):
                 batch = documents[start : start + self._batch_size]
                 inputs = self._loaded.tokenizer(
                     *([document[name] for document in batch] for name in TASK.texts),

@@ -7,7 +7,9 @@ import itertools
 import json
 import os
 import time
+import uuid
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -84,4 +86,15 @@ class Processes:
             self.device = torch.device("cuda", torch.cuda.current_device())
         world: Any = distributed.group.WORLD
         self._heartbeat = heartbeat_of(world)
-        return distributed.PrefixStore(f"ablation-hooks/{next(_sweeps)}", world.get_group_store())
+        return distributed.PrefixStore(f"ablation-hooks/{_attempt(world)}/{next(_sweeps)}", world.get_group_store())
+
+
+@cache
+def _attempt(group: Any) -> str:
+    """A new name for each start of the processes: under `--max_restarts`, the store keeps the last one's counters.
+
+    As the first collective, it also has NCCL connect now, while the device's memory is free and no work is at stake.
+    """
+    names = [uuid.uuid4().hex]
+    distributed.broadcast_object_list(names, src=0, group=group)
+    return names[0]
