@@ -54,6 +54,10 @@ class Matmul:
         """In bf16, for a pass that has no baseline near it."""
         return self.in_bf16(tokens.bfloat16()).float().add_(self.bias) if self.weight.numel() else self.exact(tokens)
 
+    def in_fp16(self, tokens: Tensor) -> Tensor:
+        """The result is in fp16 too, which has three bits more than bf16 at the same speed."""
+        return F.linear(tokens.half(), *self._fp16)
+
     def delta(self, tokens: Tensor, cached: Sequence[Activations], shapes: Shapes, precision: str) -> Tensor:
         """The delta matmul. `cached` has one entry for each sequence."""
         change = torch.empty_like(tokens, dtype=torch.bfloat16 if precision == "bf16" else tokens.dtype)
@@ -85,6 +89,10 @@ class Matmul:
     @cached_property
     def _bf16_transposed(self) -> Callable[[Tensor], Tensor]:
         return bf16_product(self.weight.T)
+
+    @cached_property
+    def _fp16(self) -> tuple[Tensor, Tensor]:
+        return self.weight.half(), self.bias.half()
 
     @cached_property
     def _int8(self) -> tuple[Tensor, Tensor]:

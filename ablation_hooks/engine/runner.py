@@ -1,6 +1,7 @@
 """From examples and conditions to scores, with any executor: in the memory there is, and with close calls in fp32."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -85,7 +86,7 @@ class Runner:
         bound, rounded = begun.rounding_bound(pairs, scores, self.precision), torch.ones(len(pairs), dtype=torch.bool)
         # Written so that a NaN counts as close.
         while (close := rounded & ~(gaps > bound)).any():
-            exact = begun.scores([pair for pair, own in zip(pairs, close, strict=True) if own], "fp32", self.budget)
+            exact = begun.scores(list(compress(pairs, close.tolist())), "fp32", self.budget)
             errors = exact.table() - scores.take(close).table()
             worst = ((errors.amax(dim=1) - errors.amin(dim=1)) / bound[close]).nan_to_num(0).max()
             scores, rounded, bound = (

@@ -12,6 +12,7 @@ from ablation_hooks.conditions import NO_HEADS, Condition, Layer
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores, Scoring, forward
 from ablation_hooks.engine.fused.executor import Fused
+from ablation_hooks.engine.fused.packed import Packed
 from ablation_hooks.engine.generic import Generic
 from ablation_hooks.engine.intervention import Intervention, not_ablated, surely_editing
 from ablation_hooks.engine.loop import Loop, ablating
@@ -44,14 +45,18 @@ def verified_runner(
     conditions: Sequence[Condition],
     intervention: Intervention,
     precision: str,
+    may_pack: bool = True,
 ) -> Runner:
-    """Falls back to the loop, or to fp32, with a warning."""
+    """Falls back to the loop, or to fp32, with a warning. `Packed` has neither bf16 nor the screen's gradients."""
     trial, failure = Trial(task, examples, conditions, intervention), None
     if not trial.expected.isfinite().all():
         return Runner(Loop(task))  # The first unit says whether the hook or the model is at fault.
-    for build in fast_executors(task, trial.examples):
+    builds = [(build, precision) for build in fast_executors(task, trial.examples)]
+    if may_pack and Packed.suits(task.model):
+        builds.insert(0, (partial(Packed, task), "fp32" if precision == "fp32" else "fp16"))
+    for build, own in builds:
         try:
-            return trial.passed(build(), precision)
+            return trial.passed(build(), own)
         except Exception as error:
             failure = one_line(error)
     trial.check_loop()

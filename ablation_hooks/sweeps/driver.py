@@ -171,7 +171,8 @@ class _Sweep:
         # The same whatever --limit is.
         tried = shuffled(self._task.samples[language].clusters, settings.seed)[:_TRIED_EXAMPLES].tolist()
         examples = self._task.encoded(language, tried)
-        runner = verified_runner(self._task, examples, self._conditions, intervention, precision)
+        may_pack = settings.dtype != "bf16" and settings.mode == "exact"
+        runner = verified_runner(self._task, examples, self._conditions, intervention, precision, may_pack)
         precision = dtype_of(self._task.model) if self._is_rounded else runner.precision
         really: Manifest = {"precision": "+".join(dict.fromkeys([*used, precision])), "executor": runner.executor.name}
         if session.processes.is_main and (self._is_rounded or precision == "fp16"):

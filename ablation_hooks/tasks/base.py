@@ -20,7 +20,7 @@ from ablation_hooks.runs.metrics import Metric
 Model = nn.Module | str | PathLike[str]
 
 # A fast precision errs by a floor, plus a share of how far the scores have moved; docs/speed.md has the figures.
-_ROUNDING = {"bf16": (0.005, 0.05), "int8": (0.02, 0.1)}
+_ROUNDING = {"bf16": (0.005, 0.05), "fp16": (0.02, 0.01), "int8": (0.02, 0.1)}
 
 
 @dataclass(frozen=True)

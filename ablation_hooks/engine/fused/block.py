@@ -64,6 +64,14 @@ class Block:
         outputs = [attend(*rows.permute(2, 0, 3, 1, 4)) for rows in unpack(projected, shapes)]
         return joined([z.transpose(1, 2).flatten(0, 1) for z in outputs])
 
+    def attend_masked(self, hidden: Tensor, mask: Tensor, multiply: Multiply) -> Tensor:
+        """As `attend`, for rows of one length with a `mask`, `[row, 1, query, key]`. Plain attention only."""
+        if not self.heads:
+            return hidden[:, :0, None]
+        projected = multiply(self._query_key_value, hidden).view(len(mask), -1, 3, len(self.heads), self._d_head)
+        z = F.scaled_dot_product_attention(*projected.permute(2, 0, 3, 1, 4), attn_mask=mask)
+        return z.transpose(1, 2).flatten(0, 1)
+
     def attend_from_first(self, hidden: Tensor, shapes: Shapes) -> Tensor:
         """`z` at each row's first position, `[row, head, d_head]`. Plain attention only.
 

@@ -28,6 +28,7 @@ _BATCHES_AT_ONCE = 8
 class Fused(Executor):
     name = "fused"
     precisions: tuple[str, ...] = ("fp32", "bf16", "int8")
+    kind_of_fork = Fork
 
     @staticmethod
     def fits(model: Any) -> bool:
@@ -37,7 +38,7 @@ class Fused(Executor):
 
     def __init__(self, task: Scoring) -> None:
         super().__init__(task)
-        self.fork, self.readout = Fork(task.model, task.reads_first_position), Readout(task.model)
+        self.fork, self.readout = self.kind_of_fork(task.model, task.reads_first_position), Readout(task.model)
 
     def keeping(self, layout: Layout) -> "Fused":
         """As if the model had these of its heads alone."""
