@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 
 from ablation_hooks.cli import flags, process
-from ablation_hooks.cli.present import check_out, present
+from ablation_hooks.cli.present import begin_study, present
 from ablation_hooks.errors import UserError
 from ablation_hooks.options import flag
 from ablation_hooks.studies.language_id.settings import COMMAND, Settings
@@ -29,17 +29,14 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
     if "sentence" in given and "data" not in given:
         _push_typed(given, out, arguments.threads, console)
         return
-    Settings.of(given)  # Refuses a wrong option before the slow imports.
-    check_out(out, COMMAND)
-    process.set_up(arguments.threads)
+    begin_study(arguments, Settings, COMMAND)
     from ablation_hooks.report.render.terminal import print_line
     from ablation_hooks.studies.language_id.driver import study_language_id
-    from ablation_hooks.studies.language_id.report.contents import document_of, numbers_of
+    from ablation_hooks.studies.language_id.report.contents import document, numbers
 
     results = study_language_id(out=out, progress=console, **given)
     if process.finish():
-        document = document_of(results)
-        present(document, numbers_of(results, document), out, console, COMMAND)
+        present(document(results), numbers(results), out, console, COMMAND)
         print_line("Also effects.csv, and directions.safetensors for push_language().", console)
 
 

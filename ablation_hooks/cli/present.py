@@ -1,10 +1,14 @@
 """How every command with a report begins and ends. Imports wait, so that `--help` does not."""
 
+import argparse
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
+
+from ablation_hooks.cli import flags, process
+from ablation_hooks.options import Options
 
 if TYPE_CHECKING:
     from ablation_hooks.report.document import Document
@@ -16,6 +20,15 @@ def check_out(out: str | Path, command: str) -> None:
     from ablation_hooks.runs.out_folder import OutFolder
 
     OutFolder(Path(out).expanduser(), command).check(*report_files(command))
+
+
+def begin_study(arguments: argparse.Namespace, kind: type[Options], command: str) -> dict[str, Any]:
+    """Returns the options given. A wrong one, or a wrong --out, is refused before the slow imports."""
+    options = flags.given(arguments, kind)
+    kind.of(options)
+    check_out(arguments.out, command)
+    process.set_up(arguments.threads)
+    return options
 
 
 def present(

@@ -5,7 +5,7 @@ import argparse
 from rich.console import Console
 
 from ablation_hooks.cli import flags, process
-from ablation_hooks.cli.present import check_out, present
+from ablation_hooks.cli.present import begin_study, present
 from ablation_hooks.engine.settings import DEFAULT_MODEL
 from ablation_hooks.pruning.settings import PruneSettings
 
@@ -20,9 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace, console: Console) -> None:
-    options = flags.given(arguments, PruneSettings)
-    check_out(PruneSettings.of(options).out, "prune")  # Refuses a mistake before the slow imports.
-    process.set_up(arguments.threads)
+    options = begin_study(arguments, PruneSettings, "prune")
     from ablation_hooks.modeling.loading import PRUNED_FILE, PRUNED_FOLDER
     from ablation_hooks.pruning.driver import prune
     from ablation_hooks.pruning.report.contents import document, numbers
@@ -30,6 +28,5 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
 
     result = prune(arguments.model, progress=console, **options)
     if process.finish():
-        shown = document(result)
-        present(shown, numbers(result, shown), result.path, console, "prune")
+        present(document(result), numbers(result), result.path, console, "prune")
         print_line(f"The model is in {result.path / PRUNED_FOLDER}; {PRUNED_FILE} lists the heads it lacks.", console)

@@ -7,11 +7,11 @@ from typing import Any
 from rich.console import Console
 
 from ablation_hooks.cli import flags, process
-from ablation_hooks.cli.present import check_out, present
+from ablation_hooks.cli.present import begin_study, present
 from ablation_hooks.options import Options, flag
 from ablation_hooks.studies.translation.options import DepthOptions, ProbeOptions
 
-_STUDIES = {
+_STUDIES: dict[str, tuple[type[Options], str]] = {
     "probe": (ProbeOptions, "word-translation accuracy at every layer of a T5, BART, Marian or M2M100 model"),
     "depth": (DepthOptions, "train models that differ in their depths, and compare their BLEU and their speed"),
 }
@@ -27,11 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace, console: Console) -> None:
-    kind: type[Options] = _STUDIES[arguments.study][0]
-    options = flags.given(arguments, kind)
-    kind.of(options)  # Refuses a wrong option before the slow imports.
-    check_out(options["out"], f"translation {arguments.study}")
-    process.set_up(arguments.threads)
+    options = begin_study(arguments, _STUDIES[arguments.study][0], f"translation {arguments.study}")
     if arguments.study == "probe":
         _probe(arguments.model, options, console)
     else:
@@ -45,8 +41,7 @@ def _probe(model: str, options: dict[str, Any], console: Console) -> None:
 
     results = probe_translation(model, progress=console, **options)
     if process.finish():
-        shown = document(results)
-        present(shown, numbers(results, shown), results.path, console, "translation probe")
+        present(document(results), numbers(results), results.path, console, "translation probe")
         print_line(f"Every probe's accuracy: {results.path / 'probes.csv'}", console)
 
 
@@ -57,8 +52,7 @@ def _depth(options: dict[str, Any], console: Console) -> None:
 
     results = compare_depths(progress=console, **options)
     if process.finish():
-        shown = document(results)
-        present(shown, numbers(results, shown), results.path, console, "translation depth")
+        present(document(results), numbers(results), results.path, console, "translation depth")
         shape, model = results.shapes[["shape", "model"]].iloc[0]
         words = ["ablate", "translation", "probe", "--model", model, "--out", str(results.path / f"probes-{shape}")]
         for name in ("source", "target", "test_source", "test_target", "limit", "seed"):

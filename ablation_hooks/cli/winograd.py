@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from ablation_hooks.cli import flags, process
-from ablation_hooks.cli.present import check_out, present
+from ablation_hooks.cli.present import begin_study, present
 from ablation_hooks.studies.winograd.settings import DEFAULT_MODEL, SOURCE, Settings
 
 
@@ -19,14 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace, console: Console) -> None:
-    options = flags.given(arguments, Settings)
-    Settings.of(options)  # Refuses a wrong option before the slow imports.
-    check_out(arguments.out, "winograd")
-    process.set_up(arguments.threads)
+    options = begin_study(arguments, Settings, "winograd")
     from ablation_hooks.studies.winograd.driver import winograd_heads
-    from ablation_hooks.studies.winograd.report import contents
+    from ablation_hooks.studies.winograd.report.contents import document, numbers
 
     results = winograd_heads(arguments.model, data=arguments.data, out=arguments.out, progress=console, **options)
     if process.finish():
-        document = contents.document(results)
-        present(document, contents.numbers(results, document), Path(arguments.out).expanduser(), console, "winograd")
+        present(document(results), numbers(results), Path(arguments.out).expanduser(), console, "winograd")

@@ -15,7 +15,7 @@ from ablation_hooks.data.gold import NO_GOLD
 from ablation_hooks.data.keeping import kept
 from ablation_hooks.data.parallel import Items, Pairing, is_patterned, mismatch, pairing
 from ablation_hooks.data.rows import Rows
-from ablation_hooks.data.sources import Source
+from ablation_hooks.data.sources import Source, chosen_from
 from ablation_hooks.data.translations import first_texts, has_clusters, labelled, own_clusters
 from ablation_hooks.digests import digest
 from ablation_hooks.errors import UserError
@@ -91,6 +91,11 @@ def read_split(task: TaskConfig, split: str, language: str, source: Source) -> S
         columns,
         claim,
     )
+
+
+def read_languages(source: Source, languages: Sequence[str]) -> dict[str, Split]:
+    """With no language named, all that the data has."""
+    return {code: read_split(source.task, source.split, code, source) for code in chosen_from(source, languages)}
 
 
 def _lined_up(source: Source, language: str, every: Rows) -> tuple[Rows, np.ndarray, Items | None, str | None]:

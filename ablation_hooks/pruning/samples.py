@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from ablation_hooks.data.registry import TaskConfig
-from ablation_hooks.data.sources import Source, chosen_from
-from ablation_hooks.data.splits import Split, data_notes, data_warnings, read_split
+from ablation_hooks.data.sources import Source
+from ablation_hooks.data.splits import Split, data_notes, data_warnings, read_languages
 from ablation_hooks.data.tokens import count_tokens
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Example
@@ -75,8 +75,7 @@ class Samples:
 def read_splits(settings: PruneSettings, task: TaskConfig) -> Splits:
     def read(split: str, languages: Sequence[str]) -> dict[str, Split]:
         # Not by the task's own splits: a user's copy of SST-2 may have the test split that the hub's lacks.
-        sources = chosen_from(Source(task, settings.data, split, languages), languages)
-        return {code: read_split(task, split, code, source) for code, source in sources.items()}
+        return read_languages(Source(task, settings.data, split, languages), languages)
 
     test = read(TEST, settings.languages)
     validation = read(VALIDATION, settings.choose_on or list(test))

@@ -12,8 +12,8 @@ import numpy as np
 from ablation_hooks.data.layouts import split_of
 from ablation_hooks.data.registry import TaskConfig
 from ablation_hooks.data.saved import is_table
-from ablation_hooks.data.sources import Source, chosen_from
-from ablation_hooks.data.splits import Split, are_parallel, data_notes, read_split
+from ablation_hooks.data.sources import Source
+from ablation_hooks.data.splits import Split, are_parallel, data_notes, read_languages
 from ablation_hooks.data.tokens import count_tokens
 from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.errors import UserError
@@ -47,11 +47,11 @@ def parts(task: TaskConfig, recipe: Recipe) -> tuple[list[Part], list[Part]]:
     languages = everything if ALL in recipe.languages else _codes(task, recipe.languages)
     validated = (offered or everything) if ALL in recipe.validate_on else _codes(task, recipe.validate_on) or languages
     if not offered:
-        return _divided(recipe, _read(origin[TRAIN], sorted({*languages, *validated})), languages, validated)
+        return _divided(recipe, read_languages(origin[TRAIN], sorted({*languages, *validated})), languages, validated)
     borrowing = [code for code in languages if code not in with_training]
-    validation = _read(origin[VALIDATION], sorted({*validated, *borrowing}))
+    validation = read_languages(origin[VALIDATION], sorted({*validated, *borrowing}))
     own = [code for code in languages if code in with_training]
-    training = _read(origin[TRAIN], own) if own else {}
+    training = read_languages(origin[TRAIN], own) if own else {}
 
     # Not by the recipe's seed, so that all models of a study are picked on the same examples.
     orders = {code: shuffled(split.clusters, VALIDATION) for code, split in validation.items()}
@@ -130,10 +130,6 @@ def _sources(task: TaskConfig, recipe: Recipe) -> dict[str, Source]:
             )
         )
     return sources
-
-
-def _read(source: Source, languages: Sequence[str]) -> dict[str, Split]:
-    return {code: read_split(source.task, source.split, code, source) for code in chosen_from(source, languages)}
 
 
 def _divided(

@@ -1,6 +1,5 @@
 """A pruning as a document, and as report.json."""
 
-from dataclasses import fields
 from typing import Any
 
 import pandas as pd
@@ -11,8 +10,6 @@ from ablation_hooks.pruning.results import Pruning
 from ablation_hooks.report.document import Document, Section
 from ablation_hooks.report.provenance import settings_section
 from ablation_hooks.report.wording import counted
-
-FORMAT = 1
 
 
 def document(result: Pruning) -> Document:
@@ -35,7 +32,7 @@ def document(result: Pruning) -> Document:
     )
 
 
-def numbers(result: Pruning, shown: Document) -> dict[str, Any]:
-    values = {each.name: getattr(result, each.name) for each in fields(result) if each.name != "path"}
+def numbers(result: Pruning) -> dict[str, Any]:
+    values = {name: value for name, value in vars(result).items() if name != "path"}
     tables = {name: values.pop(name) for name in list(values) if isinstance(values[name], pd.DataFrame)}
-    return {"format": FORMAT, "findings": list(shown.findings), **values, "tables": tables}
+    return values | {"tables": tables}

@@ -12,6 +12,9 @@ from ablation_hooks.report.render.page import to_html
 from ablation_hooks.report.render.print_figures import draw
 from ablation_hooks.runs.out_folder import OutFolder
 
+FORMAT = 1
+"""Of report.json."""
+
 
 def file_names(document: Document) -> list[str]:
     return [
@@ -31,7 +34,8 @@ def write_folder(document: Document, numbers: Mapping[str, Any], folder: Path, c
             files[f"tables/{part.name}.tex"] = _encoded(to_latex(part, document.stamps))
         else:
             files |= {f"figures/{part.name}.{suffix}": data for suffix, data in draw(part, document.stamps).items()}
-    files[NUMBERS] = to_json({**numbers, "files": sorted(files)})
+    said = {"warnings": list(document.warnings), "findings": list(document.findings)}
+    files[NUMBERS] = to_json({"format": FORMAT, **said, **numbers, "files": sorted(files)})
     OutFolder(folder, command).write(files, replacing=("figures/*", "tables/*"))
 
 

@@ -13,7 +13,6 @@ from ablation_hooks.studies.language_id.report.labels import WORD_NAMES
 from ablation_hooks.studies.language_id.report.typed import typed_section
 from ablation_hooks.studies.language_id.results import LanguageIdResults
 
-FORMAT = 1
 _TABLES = ("classifiers", "effects", "claims", "changes", "priors", "top100", "predictions")
 _FEW_WORDS = 30
 _UNUSED_WORDS = {
@@ -23,7 +22,7 @@ _UNUSED_WORDS = {
 }
 
 
-def document_of(results: LanguageIdResults) -> Document:
+def document(results: LanguageIdResults) -> Document:
     settings = results.scores.description["settings"]
     subtitle = (
         f"{settings['model']}. {counted(settings['directions'], 'direction')} from "
@@ -50,10 +49,8 @@ def document_of(results: LanguageIdResults) -> Document:
     return Document(title, subtitle, warnings, findings, sections, warnings)
 
 
-def numbers_of(results: LanguageIdResults, document: Document) -> dict[str, Any]:
-    said = {"warnings": list(document.warnings), "findings": list(document.findings)}
-    tables = {name: getattr(results, name) for name in _TABLES}
-    return {"format": FORMAT, **said, **results.scores.description, "tables": tables}
+def numbers(results: LanguageIdResults) -> dict[str, Any]:
+    return {**results.scores.description, "tables": {name: getattr(results, name) for name in _TABLES}}
 
 
 def _warnings(results: LanguageIdResults) -> Iterator[str]:

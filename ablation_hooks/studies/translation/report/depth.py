@@ -14,7 +14,6 @@ from ablation_hooks.report.wording import COUNT, Unit, counted, known, listed
 if TYPE_CHECKING:
     from ablation_hooks.studies.translation.depth import DepthResults
 
-FORMAT = 1
 SCORE, CHANGE, RATIO = Unit(1), Unit(1, signed=True), Unit(2, suffix="×")
 _LOSS_POINTS = 10
 
@@ -39,10 +38,9 @@ def document(results: "DepthResults") -> Document:
     )
 
 
-def numbers(results: "DepthResults", shown: Document) -> dict[str, Any]:
-    texts = {"warnings": list(shown.warnings), "findings": list(shown.findings), "methods": _methods(results)}
+def numbers(results: "DepthResults") -> dict[str, Any]:
     tables = {"shapes": results.shapes, "quality": results.quality}
-    return {"format": FORMAT, **texts, "study": results.details, "tables": tables}
+    return {"methods": _methods(results), "study": results.details, "tables": tables}
 
 
 def _findings(results: "DepthResults") -> list[str]:

@@ -9,12 +9,11 @@ from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, Scale, Series, heatmap_of, series_of
 from ablation_hooks.report.document import Column, Document, Figure, Medium, Paragraph, Section, Table
 from ablation_hooks.report.provenance import settings_section
-from ablation_hooks.report.rows import records, where
+from ablation_hooks.report.rows import records, side_by_side, where
 from ablation_hooks.report.wording import COUNT, PERCENT, Unit, counted
 from ablation_hooks.studies.translation.accuracies import ProbeResults
 from ablation_hooks.studies.translation.report.probe_findings import CHANGE, findings, methods
 
-FORMAT = 1
 _VARIANTS = {
     "encoder": {"full": "Learned alignment", "uniform_alignment": "Uniform alignment"},
     "decoder": {
@@ -61,25 +60,17 @@ def document(results: ProbeResults) -> Document:
     )
 
 
-def numbers(results: ProbeResults, shown: Document) -> dict[str, Any]:
-    texts = {"warnings": list(shown.warnings), "findings": list(shown.findings), "methods": methods(results)}
+def numbers(results: ProbeResults) -> dict[str, Any]:
     tables = {name: getattr(results, name) for name in _TABLES}
-    return {"format": FORMAT, **texts, "study": results.details, "tables": tables}
-
-
-def _by_layer(rows: pd.DataFrame, variants: list[str], value: str) -> pd.DataFrame:
-    """A column for each variant's value, and `VARIANT_low` and `VARIANT_high`."""
-    table = pd.DataFrame({"layer": sorted(set(rows["layer"]))})
-    for variant in variants:
-        own = where(rows, variant=variant)[["layer", value, "low", "high"]]
-        table = table.merge(own.set_axis(["layer", variant, f"{variant}_low", f"{variant}_high"], axis=1), how="left")
-    return table
+    return {"methods": methods(results), "study": results.details, "tables": tables}
 
 
 def _accuracies(results: ProbeResults, side: str) -> Table:
     rows, names = where(results.probes, side=side), _VARIANTS[side]
-    shown = [columns.estimate(header, variant, PERCENT, f"{variant}_") for variant, header in names.items()]
-    table = _by_layer(rows, list(names), "accuracy")
+    shown = [
+        columns.estimate(header, f"{variant}_estimate", PERCENT, f"{variant}_") for variant, header in names.items()
+    ]
+    table = side_by_side(rows, "layer", "variant", "accuracy")
     return Table(
         side, f"Accuracy by {side} layer", _NOTE, table, [columns.number("Layer", "layer", COUNT), *shown], rows
     )
@@ -87,12 +78,15 @@ def _accuracies(results: ProbeResults, side: str) -> Table:
 
 def _dots(table: pd.DataFrame, names: dict[str, str], unit: Unit) -> list[Series]:
     labelled = table.assign(label=[f"Layer {layer}" for layer in table["layer"]])
-    return [series_of(name, labelled, "label", variant, unit, f"{variant}_") for variant, name in names.items()]
+    return [
+        series_of(name, labelled, "label", f"{variant}_estimate", unit, f"{variant}_")
+        for variant, name in names.items()
+    ]
 
 
 def accuracy_chart(probes: pd.DataFrame, side: str, reference: float | None) -> Dots:
     """`reference` is the level line, in percent."""
-    table = _by_layer(where(probes, side=side), list(_VARIANTS[side]), "accuracy")
+    table = side_by_side(where(probes, side=side), "layer", "variant", "accuracy")
     layers = Axis(f"{side.capitalize()} layer (0: embeddings)", list(map(str, table["layer"])))
     return Dots("", layers, "Accuracy (%)", _dots(table, _VARIANTS[side], PERCENT), reference, joined=True)
 
@@ -108,8 +102,13 @@ def _curve(results: ProbeResults, side: str) -> Figure:
 def _skips(results: ProbeResults) -> list[Table | Figure]:
     rows = where(results.contrasts, side="decoder", against="full")
     names = {variant: name for variant, name in _VARIANTS["decoder"].items() if variant != "full"}
-    table, title = _by_layer(rows, list(names), "difference"), "Change in accuracy when a sub-layer is skipped"
-    shown = [columns.estimate(header, variant, CHANGE, f"{variant}_") for variant, header in names.items()]
+    table, title = (
+        side_by_side(rows, "layer", "variant", "difference"),
+        "Change in accuracy when a sub-layer is skipped",
+    )
+    shown = [
+        columns.estimate(header, f"{variant}_estimate", CHANGE, f"{variant}_") for variant, header in names.items()
+    ]
     note = "In points, against the whole layer, with paired 95% intervals. Only that layer's sub-layer is skipped."
     layers = Axis("Decoder layer", list(map(str, table["layer"])))
     chart = Dots("", layers, "Change in accuracy (points)", _dots(table, names, CHANGE), joined=True)

@@ -1,6 +1,5 @@
 """The Winograd study as a document, and as report.json."""
 
-from dataclasses import fields
 from typing import Any
 
 import pandas as pd
@@ -12,7 +11,6 @@ from ablation_hooks.report.wording import COUNT, counted, listed
 from ablation_hooks.studies.winograd.report import ablation, answer, baselines, heads, probes
 from ablation_hooks.studies.winograd.results import WinogradResults
 
-FORMAT = 1
 _FEW_ROWS = 100
 
 
@@ -36,16 +34,10 @@ def document(results: WinogradResults) -> Document:
     )
 
 
-def numbers(results: WinogradResults, document: Document) -> dict[str, Any]:
-    values = {field.name: getattr(results, field.name) for field in fields(results)}
-    tables = {name: value for name, value in values.items() if isinstance(value, pd.DataFrame)}
-    return {
-        "format": FORMAT,
-        **{name: values[name] for name in ("model", "source", "precision", "manifest")},
-        "warnings": list(document.warnings),
-        "findings": list(document.findings),
-        "tables": {"ablation": None, **tables},
-    }
+def numbers(results: WinogradResults) -> dict[str, Any]:
+    tables = {name: value for name, value in vars(results).items() if isinstance(value, pd.DataFrame)}
+    about = {name: getattr(results, name) for name in ("model", "source", "precision", "manifest")}
+    return about | {"tables": {"ablation": None, **tables}}
 
 
 def _warnings(results: WinogradResults) -> list[str]:

@@ -8,7 +8,7 @@ from ablation_hooks.analysis.settings import OVERALL
 from ablation_hooks.report import columns
 from ablation_hooks.report.charts import Axis, Dots, series_of
 from ablation_hooks.report.document import Block, Column, Figure, Medium, Paragraph, Section, Table
-from ablation_hooks.report.rows import records, where
+from ablation_hooks.report.rows import records, side_by_side, where
 from ablation_hooks.report.wording import COUNT, PERCENT, POINTS, known
 from ablation_hooks.studies.winograd.results import RANDOM_PROBES, WinogradResults
 from ablation_hooks.studies.winograd.settings import TOP
@@ -51,13 +51,8 @@ def section(results: WinogradResults) -> Section:
 
 def accuracy_columns(rows: pd.DataFrame, index: str, by: str) -> tuple[pd.DataFrame, list[Column]]:
     """A row for each value of `index`, and a column of accuracies with their intervals for each value of `by`."""
-    codes = list(rows[by].unique())
-    wide = pd.DataFrame({index: rows[index].unique()})
-    for number, code in enumerate(codes):
-        own = where(rows, **{by: code}).set_index(index)[["accuracy", "low", "high"]]
-        wide = wide.join(own.add_prefix(f"{number}_"), on=index)
-    shown = [columns.estimate(code, f"{number}_accuracy", PERCENT, f"{number}_") for number, code in enumerate(codes)]
-    return wide, shown
+    shown = [columns.estimate(code, f"{code}_estimate", PERCENT, f"{code}_") for code in rows[by].unique()]
+    return side_by_side(rows, index, by, "accuracy"), shown
 
 
 def _transfer(transfer: pd.DataFrame, protocol: str, heads: str) -> Table:
