@@ -7,7 +7,7 @@ _HEAD, _TAIL = 300, 150
 
 
 class UserError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the cure."""
+    """A mistake that the user can fix. The message names the cause and the cure."""
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:

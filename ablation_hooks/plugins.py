@@ -84,7 +84,7 @@ class Catalogue:
         if (kind.kind, name) not in self.claims:
             if self.broken:
                 problems = "; ".join(self.broken)
-                raise UserError(f"The {kind.kind} {name!r} was not found. Mend what may define it: {problems}")
+                raise UserError(f"The {kind.kind} {name!r} was not found. Fix what may define it: {problems}")
             raise unknown(kind.kind, name, [*others, *self.names(kind)])
         first, *rivals = self.claims[kind.kind, name]
         if rivals:

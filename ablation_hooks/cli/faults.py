@@ -16,7 +16,7 @@ def advice_for(error: Exception) -> str | None:
     torch = sys.modules.get("torch")
     if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
         return (
-            f"Cannot use {error.filename or 'a file'}: {error.strerror}. {_KEPT}; mend that and run the command again."
+            f"Cannot use {error.filename or 'a file'}: {error.strerror}. {_KEPT}; fix that and run the command again."
         )
     if any(sign in str(error) for sign in _FULL_DISK):
         return f"The disk is full. {_KEPT}; make room and run the same command again."

@@ -29,7 +29,9 @@ def main(arguments: argparse.Namespace, console: Console) -> None:
         console.print(_best(record))
         words = ["ablate", "run", "--model", arguments.out, *(["--data", recipe.data] if recipe.data else [])]
         words += ["--task", recipe.task] if recipe.task != Recipe.task else []
-        console.print("These examples picked the checkpoint, so they flatter it. For its accuracy on the test split:")
+        console.print(
+            "These examples picked the checkpoint, so this is optimistic. For its accuracy on the test split:"
+        )
         console.print(f"  {shlex.join(words)} --grid none", markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 

@@ -10,7 +10,7 @@ from ablation_hooks.cli import flags, process
 from ablation_hooks.cli.present import begin_study, present
 from ablation_hooks.errors import UserError
 from ablation_hooks.options import flag
-from ablation_hooks.studies.language_id.settings import COMMAND, Settings
+from ablation_hooks.studies.language_id.settings import COMMAND, LanguageIdSettings
 
 # What may differ from a finished study when only a typed sentence is pushed, and its name in `push_language`.
 _OF_A_PUSH = {"layer": "layer", "alpha": "alpha", "directions": "count"}
@@ -20,16 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="DIR", help="the study's folder; the same command again resumes"
     )
-    flags.add(parser, Settings)
+    flags.add(parser, LanguageIdSettings)
 
 
 def main(arguments: argparse.Namespace, console: Console) -> None:
-    given = flags.given(arguments, Settings)
+    given = flags.given(arguments, LanguageIdSettings)
     out = Path(arguments.out).expanduser()
     if "sentence" in given and "data" not in given:
         _push_typed(given, out, arguments.threads, console)
         return
-    begin_study(arguments, Settings, COMMAND)
+    begin_study(arguments, LanguageIdSettings, COMMAND)
     from ablation_hooks.report.render.terminal import print_line
     from ablation_hooks.studies.language_id.driver import study_language_id
     from ablation_hooks.studies.language_id.report.contents import document, numbers

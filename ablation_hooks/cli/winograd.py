@@ -7,7 +7,7 @@ from rich.console import Console
 
 from ablation_hooks.cli import flags, process
 from ablation_hooks.cli.present import begin_study, present
-from ablation_hooks.studies.winograd.settings import DEFAULT_MODEL, SOURCE, Settings
+from ablation_hooks.studies.winograd.settings import DEFAULT_MODEL, SOURCE, WinogradSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,11 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", default=DEFAULT_MODEL, metavar="NAME_OR_DIR", help="a pretrained encoder (default: uncased mBERT)")
     add("--data", required=True, metavar="FILE", help=SOURCE)
     add("--out", required=True, metavar="DIR", help="for the report and the kept work; the same command again resumes")
-    flags.add(parser, Settings)
+    flags.add(parser, WinogradSettings)
 
 
 def main(arguments: argparse.Namespace, console: Console) -> None:
-    options = begin_study(arguments, Settings, "winograd")
+    options = begin_study(arguments, WinogradSettings, "winograd")
     from ablation_hooks.studies.winograd.driver import winograd_heads
     from ablation_hooks.studies.winograd.report.contents import document, numbers
 

@@ -86,7 +86,7 @@ def read_task(path: Path) -> TaskConfig:
         raise UserError(f"Cannot read the task {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path} is not YAML{line}: {error.problem}. Mend it there.") from error
+        raise UserError(f"{path} is not YAML{line}: {error.problem}. Fix it there.") from error
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not YAML: {one_line(error)}. Save it again in UTF-8.") from error
     except UserError as error:

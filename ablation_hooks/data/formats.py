@@ -33,7 +33,7 @@ _UNREAD = dict.fromkeys([".xls", ".ods"], "Save it as .xlsx or CSV") | dict.from
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class RawTable:
     rows: datasets.Dataset
     """Its columns have the task's names."""
     name: str
@@ -55,20 +55,20 @@ class Table:
         )
 
 
-def read_table(task: TaskConfig, path: Path) -> Table:
+def read_table(task: TaskConfig, path: Path) -> RawTable:
     if path.is_dir() or suffix_of(path) in PARQUET_SUFFIXES:
         try:
             rows = _arrow(path)
         except Exception as error:
             cause = one_line(error.__cause__ or error)
-            raise UserError(f"Cannot read {path}: {cause}. Mend or replace it.") from error
+            raise UserError(f"Cannot read {path}: {cause}. Fix or replace it.") from error
         return _from_dataset(task, rows, str(path))
     if suffix_of(path) in _UNREAD:
         raise UserError(f"{path} is in a format that is not read. {_UNREAD[suffix_of(path)]}.")
     return (_json if suffix_of(path) in JSON_SUFFIXES else _delimited)(task, path)
 
 
-def read_from_hub(task: TaskConfig, repository: Repository, split: str, language: str | None) -> Table:
+def read_from_hub(task: TaskConfig, repository: Repository, split: str, language: str | None) -> RawTable:
     subset = task.subset.replace("{language}", language or "") or (language if len(task.languages) > 1 else None)
     name = f"{task.data} ({', '.join(filter(None, [subset, split]))})"
     return _from_dataset(task, repository.read(subset, split), name)
@@ -131,7 +131,7 @@ def _chosen(task: TaskConfig, names: Sequence[str], where: str, warnings: list[s
     return chosen
 
 
-def _from_dataset(task: TaskConfig, rows: datasets.Dataset, name: str) -> Table:
+def _from_dataset(task: TaskConfig, rows: datasets.Dataset, name: str) -> RawTable:
     warnings: list[str] = []
     chosen = _chosen(task, rows.column_names, name, warnings)
     own_names = {theirs: own for own, theirs in reversed(chosen.items())}
@@ -147,7 +147,9 @@ def _from_dataset(task: TaskConfig, rows: datasets.Dataset, name: str) -> Table:
         values = (cell.as_py() for cell in rows.data.column(column))
         return map(names.get, values) if names else values
 
-    return Table(own_rows, name, warnings=warnings, languages=_language_column(task, chosen, rows.column_names, cells))
+    return RawTable(
+        own_rows, name, warnings=warnings, languages=_language_column(task, chosen, rows.column_names, cells)
+    )
 
 
 def _in_memory(columns: dict[str, Any], path: Path) -> datasets.Dataset:
@@ -156,7 +158,7 @@ def _in_memory(columns: dict[str, Any], path: Path) -> datasets.Dataset:
     return datasets.Dataset(table, fingerprint=digest(path))
 
 
-def _delimited(task: TaskConfig, path: Path) -> Table:
+def _delimited(task: TaskConfig, path: Path) -> RawTable:
     sentences = Sentences([*task.texts, task.label], cache(partial(is_label, task)))
     frame = read_text_table(path, _spellings(task), sentences)
     chosen = _chosen(task, list(frame.columns), str(path), sentences.warnings)
@@ -167,14 +169,14 @@ def _delimited(task: TaskConfig, path: Path) -> Table:
         )
     rows = _in_memory({own: frame[theirs] for own, theirs in chosen.items()}, path)
     languages = _language_column(task, chosen, frame.columns.drop_duplicates(keep=False), frame.get)
-    return Table(rows, str(path), frame.index.to_numpy(), True, sentences.warnings, languages)
+    return RawTable(rows, str(path), frame.index.to_numpy(), True, sentences.warnings, languages)
 
 
-def _json(task: TaskConfig, path: Path) -> Table:
+def _json(task: TaskConfig, path: Path) -> RawTable:
     numbered = list(read_records(path))
     lines, records = [line for line, _ in numbered], [record for _, record in numbered]
     warnings: list[str] = []
-    table = Table(None, str(path), np.array(lines) if all(lines) else None)
+    table = RawTable(None, str(path), np.array(lines) if all(lines) else None)
     columns: dict[str, list[str | None]] = {}
     by_keys: dict[tuple[str, ...], dict[str, str]] = {}
     for row, record in enumerate(records):
@@ -193,6 +195,6 @@ def _json(task: TaskConfig, path: Path) -> Table:
     names = dict.fromkeys(name for keys in by_keys for name in keys)
     languages = _language_column(task, chosen, names, lambda name: (record.get(name) for record in records))
     try:
-        return Table(_in_memory(columns, path), table.name, table.lines, warnings=warnings, languages=languages)
+        return RawTable(_in_memory(columns, path), table.name, table.lines, warnings=warnings, languages=languages)
     except UnicodeEncodeError as error:
-        raise UserError(f"{path} has half of a surrogate pair in {error.object[:40]!r}. Mend that text.") from error
+        raise UserError(f"{path} has half of a surrogate pair in {error.object[:40]!r}. Fix that text.") from error

@@ -136,4 +136,4 @@ class Repository:
         if constants.HF_HUB_OFFLINE and not self._is_local:
             return "HF_HUB_OFFLINE is set, and the cache lacks it. Give --data a copy, or run once with a network."
         cause = one_line(error.__cause__ or error).rstrip(".")
-        return f"{cause}. " + ("Mend that copy." if self._is_local else "Check the network, or give --data a copy.")
+        return f"{cause}. " + ("Fix that copy." if self._is_local else "Check the network, or give --data a copy.")

@@ -25,16 +25,16 @@ _DEPTH = 2
 
 
 @dataclass
-class Layout:
+class SplitFiles:
     files: dict[Path, str | None]
     """Each with its language, if its name or its folder gives one."""
     notes: list[str] = field(default_factory=list)
 
 
-def find(task: TaskConfig, data: Path, split: str, asked: Sequence[str]) -> Layout:
+def find(task: TaskConfig, data: Path, split: str, asked: Sequence[str]) -> SplitFiles:
     """No files, if the data lacks the split. A file that is named directly is taken whatever its name."""
     if is_table(data):
-        return Layout({data: _lone_language(task, data)})
+        return SplitFiles({data: _lone_language(task, data)})
     if (layout := _by_folder(task, data, split, asked)).files:
         beside = [path for path in _tables(task, data) if split_of(task, path) == split]
         is_hubs = all(path.suffix in _HUB_SUFFIXES and code in task.languages for path, code in layout.files.items())
@@ -60,7 +60,7 @@ def find(task: TaskConfig, data: Path, split: str, asked: Sequence[str]) -> Layo
             if depth:
                 layout.notes.append(f"The {split} split is read from {folder}.")
             return layout
-    return Layout({})
+    return SplitFiles({})
 
 
 def split_of(task: TaskConfig, path: Path) -> str | None:
@@ -147,9 +147,9 @@ def _tables(task: TaskConfig, folder: Path) -> list[Path]:
     return list(filter(counts, entries))
 
 
-def _by_folder(task: TaskConfig, data: Path, split: str, asked: Sequence[str]) -> Layout:
+def _by_folder(task: TaskConfig, data: Path, split: str, asked: Sequence[str]) -> SplitFiles:
     """The hub's layout: en/test-00000-of-00001.parquet."""
-    layout, passed = Layout({}), []
+    layout, passed = SplitFiles({}), []
     for folder in sorted(data.glob("[!.]*/")):
         if is_table(folder):
             continue
@@ -198,18 +198,18 @@ def _side_by_side(task: TaskConfig, folder: Path, split: str, is_top: bool) -> l
     return list(splits) if is_top or task.canonical_split(folder.name) == split else []
 
 
-def _named(task: TaskConfig, files: Sequence[Path]) -> Layout:
+def _named(task: TaskConfig, files: Sequence[Path]) -> SplitFiles:
     # XNLI's download has each split both as TSV and as JSON Lines.
     ranks = {suffix: -rank for rank, suffix in enumerate([*_SUFFIXES, *_IF_NAMED])}
     first = {_stem(path): path for path in sorted(files, key=lambda path: ranks.get(suffix_of(path), -len(ranks)))}
     kept = sorted(first.values())
     notes = [f"{first[_stem(path)]} is read, and not {path.name} beside it." for path in files if path not in kept]
     if len(kept) == 1:
-        return Layout({kept[0]: _lone_language(task, kept[0])}, notes)
+        return SplitFiles({kept[0]: _lone_language(task, kept[0])}, notes)
     languages = {path: _language(task, path, _CODE_IN_A_NAME) for path in kept}
     if len(set(languages.values())) == 1:
         languages = {path: _language(task, path, _TWO_LETTER_CODE) for path in kept}
-    return Layout(languages, notes)
+    return SplitFiles(languages, notes)
 
 
 def _language(task: TaskConfig, path: Path, code: re.Pattern[str]) -> str | None:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ablation_hooks.data.definition import TaskConfig, is_language
 from ablation_hooks.data.delimited import LONGEST_CELL
-from ablation_hooks.data.formats import KEPT, SPLIT, Table
+from ablation_hooks.data.formats import KEPT, SPLIT, RawTable
 from ablation_hooks.data.gold import NO_GOLD, label_index, plain, takes_numbers
 from ablation_hooks.errors import UserError
 
@@ -51,7 +51,7 @@ def joined(parts: Sequence[Rows]) -> Rows:
     return Rows(datasets.concatenate_datasets(texts), about.fillna({"id": "", "cluster": ""}))
 
 
-def checked(task: TaskConfig, table: Table, by_split: bool) -> Rows:
+def checked(task: TaskConfig, table: RawTable, by_split: bool) -> Rows:
     """With `by_split`, a column of that name says which split a row is in."""
     if not len(table.rows):
         raise UserError(f"{table.name} holds no examples. Add some, or remove the file.")
@@ -94,7 +94,7 @@ def check_scale(task: TaskConfig, rows: Rows) -> None:
         )
 
 
-def splits_in(task: TaskConfig, table: Table) -> set[str]:
+def splits_in(task: TaskConfig, table: RawTable) -> set[str]:
     """Those that its `split` column names, if it has one."""
     cells = _read(table, SPLIT, str) if SPLIT in table.rows.column_names else ()
     return {split for cell in set(cells) if (split := task.canonical_split(cell))}
@@ -111,7 +111,7 @@ def languages_of(rows: Rows) -> list[str]:
     return languages
 
 
-def _read(table: Table, column: str, meaning: Callable[[str], Any], what: str = "", cure: str = "") -> np.ndarray:
+def _read(table: RawTable, column: str, meaning: Callable[[str], Any], what: str = "", cure: str = "") -> np.ndarray:
     """What each cell means. A number stands for the file's own name of that class, if it has any."""
     values = table.rows.data.column(column).to_pandas()
     codes, distinct = pd.factorize(values.map(plain) if values.dtype == object else values, use_na_sentinel=False)
@@ -124,14 +124,14 @@ def _read(table: Table, column: str, meaning: Callable[[str], Any], what: str = 
     return np.array(meanings, dtype=object)[codes]
 
 
-def _empty(task: TaskConfig, table: Table) -> np.ndarray:
+def _empty(task: TaskConfig, table: RawTable) -> np.ndarray:
     """Which rows have an empty text. Refuses one that is missing, or too long."""
     empty = np.zeros(len(table.rows), bool)
     for name in task.texts:
         texts = table.rows.data.column(name)
         is_text = pa.types.is_string(texts.type) or pa.types.is_large_string(texts.type)
         if not is_text or texts.null_count:
-            _refuse(table, texts.is_null().to_numpy(), f"lacks a text in {name!r}. Mend or remove the row.")
+            _refuse(table, texts.is_null().to_numpy(), f"lacks a text in {name!r}. Fix or remove the row.")
         lengths = pc.utf8_length(texts).to_numpy()
         if (long := lengths > LONGEST_CELL).any():
             limit = f"The limit is {LONGEST_CELL:,}: shorten it"
@@ -140,5 +140,5 @@ def _empty(task: TaskConfig, table: Table) -> np.ndarray:
     return empty
 
 
-def _refuse(table: Table, wrong: np.ndarray, problem: str) -> NoReturn:
+def _refuse(table: RawTable, wrong: np.ndarray, problem: str) -> NoReturn:
     raise UserError(f"{table.place(int(np.argmax(wrong)))} {problem}")

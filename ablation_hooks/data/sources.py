@@ -12,7 +12,7 @@ from ablation_hooks.data.definition import TaskConfig, is_language
 from ablation_hooks.data.formats import LANGUAGE_COLUMNS, read_from_hub, read_table
 from ablation_hooks.data.hub import Repository
 from ablation_hooks.data.language_names import iso_code, same_language
-from ablation_hooks.data.layouts import Layout, find, hinted_language, names_a_language, own_name, split_of
+from ablation_hooks.data.layouts import SplitFiles, find, hinted_language, names_a_language, own_name, split_of
 from ablation_hooks.data.overlap import examples_in, without_repeats
 from ablation_hooks.data.rows import Rows, check_scale, checked, joined, languages_of, splits_in
 from ablation_hooks.data.saved import is_table
@@ -35,7 +35,7 @@ class Source:
         self.on_hub = self.data == task.data and not path.exists() and not _names_a_file(path)
         if not self.on_hub and not path.exists():
             raise _missing(task, path, self.data)
-        self._layout = Layout({}) if self.on_hub else find(task, path, split, asked)
+        self._layout = SplitFiles({}) if self.on_hub else find(task, path, split, asked)
         self._is_folder, self._asked, self._repository = not is_table(path), asked, Repository(self.data)
         sole = asked if len(asked) == 1 else list(task.languages) if len(task.languages) == 1 else [UNDETERMINED]
         self._unnamed = task.canonical_language(sole[0])

@@ -163,7 +163,7 @@ class AblatedClassifier(LM):
                 outputs.append(self._model(**inputs.to(self._device)).logits.cpu())
         logits = torch.cat(outputs)
         if not logits.isfinite().all():
-            raise UserError(f"The model gave NaN or infinity under the hook {self._ablation.hook.name!r}. Mend that.")
+            raise UserError(f"The model gave NaN or infinity under the hook {self._ablation.hook.name!r}. Fix that.")
         return logits
 
 

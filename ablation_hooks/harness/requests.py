@@ -44,7 +44,7 @@ class Reader:
                 raise UserError(
                     f"Item {instances[0].doc_id} of {instances[0].task_name} has a choice of {len(continuation)} "
                     f"tokens after a context of {len(context)}; the harness needs 1 to {self.max_length} after at "
-                    f"least 1. Mend the task's prompt{', or raise --max-length' * can_raise}."
+                    f"least 1. Fix the task's prompt{', or raise --max-length' * can_raise}."
                 )
             inputs = context if self._harness.backend == "seq2seq" else (context + continuation)[:-1]
             if len(inputs) > self.max_length:

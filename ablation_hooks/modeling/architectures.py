@@ -144,7 +144,7 @@ def architecture_of(model_type: str) -> Architecture:
     broken = [] if model_type in ARCHITECTURES else catalogue().broken
     if model_type not in ARCHITECTURES:
         if broken:
-            raise UserError(f"The architecture {model_type!r} was not found. Mend what may add it: {'; '.join(broken)}")
+            raise UserError(f"The architecture {model_type!r} was not found. Fix what may add it: {'; '.join(broken)}")
         raise UserError(
             f"The architecture {model_type!r} is not supported; `ablate list` shows those that are. To add it, call "
             "register_architecture in a file of ./plugins (see docs/lm-eval.md)."

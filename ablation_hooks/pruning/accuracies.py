@@ -12,7 +12,7 @@ import pandas as pd
 
 from ablation_hooks.analysis.estimates import Estimate, change_of, mean_of, share_of
 from ablation_hooks.pruning.results import ALL, CHOSEN, EVERY, RANDOM, alone
-from ablation_hooks.pruning.samples import Items
+from ablation_hooks.pruning.samples import LabelledExamples
 from ablation_hooks.pruning.study import Study, first, most_within
 
 
@@ -117,7 +117,11 @@ def at_chance(study: Study) -> list[str]:
 
 
 def _point(
-    study: Study, parts: Sequence[Items], orders: Sequence[list[int]], count: int, random: Sequence[list[int]]
+    study: Study,
+    parts: Sequence[LabelledExamples],
+    orders: Sequence[list[int]],
+    count: int,
+    random: Sequence[list[int]],
 ) -> dict[str, Any]:
     """`lead` is over the mean of the `random` orders, of which `beaten` are worse."""
     correct, clusters = _correct(study, parts, orders, count), _clusters(parts)
@@ -135,14 +139,19 @@ def _point(
     )
 
 
-def _against_chosen(study: Study, parts: Sequence[Items], order: list[int], count: int) -> Estimate | None:
+def _against_chosen(study: Study, parts: Sequence[LabelledExamples], order: list[int], count: int) -> Estimate | None:
     if first(order, count) == first(study.chosen, count):
         return None
     return _difference(study, parts, order, [study.chosen], count, count)
 
 
 def _difference(
-    study: Study, parts: Sequence[Items], order: list[int], others: Sequence[list[int]], count: int, their_count: int
+    study: Study,
+    parts: Sequence[LabelledExamples],
+    order: list[int],
+    others: Sequence[list[int]],
+    count: int,
+    their_count: int,
 ) -> Estimate:
     values = _correct(study, parts, [order], count) - _correct(study, parts, others, their_count)
     return (change_of if len(others) == 1 else mean_of)(values, _clusters(parts))
@@ -159,17 +168,17 @@ def _sources(study: Study) -> dict[str, list[int]]:
     return study.guides | ({ALL: study.chosen} if len(study.guides) > 1 else {})
 
 
-def _groups(samples: dict[str, Items]) -> Iterator[tuple[str, list[Items]]]:
+def _groups(samples: dict[str, LabelledExamples]) -> Iterator[tuple[str, list[LabelledExamples]]]:
     yield from ((code, [items]) for code, items in samples.items())
     if len(samples) > 1:
         yield ALL, list(samples.values())
 
 
-def _correct(study: Study, parts: Sequence[Items], orders: Sequence[list[int]], count: int) -> np.ndarray:
+def _correct(study: Study, parts: Sequence[LabelledExamples], orders: Sequence[list[int]], count: int) -> np.ndarray:
     return np.concatenate([np.mean([study.correct(each, order, count) for order in orders], axis=0) for each in parts])
 
 
-def _clusters(parts: Sequence[Items]) -> np.ndarray:
+def _clusters(parts: Sequence[LabelledExamples]) -> np.ndarray:
     return np.concatenate([items.clusters for items in parts])
 
 

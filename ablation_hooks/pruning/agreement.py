@@ -7,11 +7,11 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from ablation_hooks.conditions import Layer
-from ablation_hooks.pruning.scoring import Question, Scoring
+from ablation_hooks.pruning.scoring import HeadScorer, ScoreRequest
 from ablation_hooks.pruning.settings import METHODS
 
 
-def score_table(scoring: Scoring, heads: Sequence[tuple[Layer, int]]) -> pd.DataFrame:
+def score_table(scoring: HeadScorer, heads: Sequence[tuple[Layer, int]]) -> pd.DataFrame:
     """Of the whole model."""
     names = {
         "condition": [f"{layer}H{head}" for layer, head in heads],
@@ -26,7 +26,7 @@ def score_table(scoring: Scoring, heads: Sequence[tuple[Layer, int]]) -> pd.Data
     return pd.concat(tables, ignore_index=True)
 
 
-def agreement_table(scoring: Scoring, languages: Sequence[str]) -> pd.DataFrame:
+def agreement_table(scoring: HeadScorer, languages: Sequence[str]) -> pd.DataFrame:
     """Spearman's ρ with a head's mean loss, and with the mean size of its examples' losses, which is what a gradient
     score estimates. Ablation's own row sets half of the premises against the other half, to show its noise."""
     rows = []
@@ -34,7 +34,7 @@ def agreement_table(scoring: Scoring, languages: Sequence[str]) -> pd.DataFrame:
         values, clusters = scoring.losses[language]
         half = np.unique(clusters, return_inverse=True)[1] % 2 == 0
         for method in METHODS:
-            if (scores := scoring.scores.get(Question(method, language))) is None:
+            if (scores := scoring.scores.get(ScoreRequest(method, language))) is None:
                 continue
             if method != "ablation":
                 pairs = [(scores.value, each.mean(axis=0)) for each in (values, np.abs(values))]

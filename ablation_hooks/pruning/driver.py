@@ -27,7 +27,7 @@ from ablation_hooks.pruning.measuring import Measurer
 from ablation_hooks.pruning.passes import PrunedPasses
 from ablation_hooks.pruning.results import Pruning
 from ablation_hooks.pruning.samples import Samples, Splits, draw_samples, read_splits
-from ablation_hooks.pruning.scoring import Scoring
+from ablation_hooks.pruning.scoring import HeadScorer
 from ablation_hooks.pruning.settings import PruneSettings
 from ablation_hooks.pruning.speed import speed_rows
 from ablation_hooks.pruning.study import Study, first, run_study
@@ -86,7 +86,7 @@ def _prune(settings: PruneSettings, task: TaskConfig, splits: Splits, loaded: Lo
             f"{model.device.type}, in {passes.precision}.",
         )
         measurer = Measurer(passes, work)
-        scoring = Scoring(measurer, samples.scoring, settings, from_run)
+        scoring = HeadScorer(measurer, samples.scoring, settings, from_run)
         study = run_study(settings, samples, measurer, scoring)
         removed = first(study.chosen, study.count)
 
@@ -139,7 +139,9 @@ def _refuse_unfit(loaded: Loaded) -> None:
         raise UserError(f"{loaded.name} has no heads left. Give --model one that has.")
 
 
-def _record(loaded: Loaded, task: TaskConfig, labels: list[str], samples: Samples, scoring: Scoring) -> training.Record:
+def _record(
+    loaded: Loaded, task: TaskConfig, labels: list[str], samples: Samples, scoring: HeadScorer
+) -> training.Record:
     """The model's own record, in which the examples that chose its heads now count as having picked it."""
     earlier = loaded.training if loaded.training and loaded.training["task"] == task.task else {}
     picked, validated_on = set(earlier.get("premises", {}).get("validated", ())), earlier.get("validated_on", {})

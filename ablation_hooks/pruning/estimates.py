@@ -10,7 +10,7 @@ from ablation_hooks.analysis.intervals import Totals, flip_interval, t_interval
 from ablation_hooks.runs.store import Arrays
 
 
-class Scores(NamedTuple):
+class HeadScores(NamedTuple):
     """For the remaining heads. The 95% interval is NaN where the method has none."""
 
     value: np.ndarray
@@ -18,7 +18,7 @@ class Scores(NamedTuple):
     high: np.ndarray
 
     @classmethod
-    def plain(cls, value: np.ndarray) -> "Scores":
+    def plain(cls, value: np.ndarray) -> "HeadScores":
         return cls(value, np.full(len(value), np.nan), np.full(len(value), np.nan))
 
 
@@ -36,21 +36,21 @@ def measured(outcomes: Arrays, measure: str) -> np.ndarray:
     return logprob if measure == "logprob" else np.exp(logprob)
 
 
-def gradient_scores(total: np.ndarray, layers: np.ndarray) -> Scores:
+def gradient_scores(total: np.ndarray, layers: np.ndarray) -> HeadScores:
     """Each layer's scores are divided by their L2 norm, as in Michel et al."""
     norms = np.sqrt(np.bincount(layers, total.astype(float) ** 2))
-    return Scores.plain(total / (norms[layers] + 1e-20))
+    return HeadScores.plain(total / (norms[layers] + 1e-20))
 
 
-def ablation_scores(losses: Losses, measure: str) -> Scores:
+def ablation_scores(losses: Losses, measure: str) -> HeadScores:
     totals = _totals(losses.values, losses.clusters)
     ends = flip_interval(totals) if measure == "accuracy" else t_interval(totals.mean, totals.error, totals.df)
-    return Scores(totals.mean, ends.low, ends.high)
+    return HeadScores(totals.mean, ends.low, ends.high)
 
 
 def shapley_scores(
     heads: Sequence[int], orders: Sequence[Sequence[int]], values: Sequence[np.ndarray], clusters: np.ndarray
-) -> Scores:
+) -> HeadScores:
     """A head's mean loss over the orders that reach it. `values` has `[1 + step, example]` for each order.
 
     The interval adds the variance between pairs of orders to that between premises, since both are samples.
@@ -64,7 +64,7 @@ def shapley_scores(
     over_orders = _totals(by_order, np.arange(len(orders)) // 2)
     over_examples = _totals(by_example / over_orders.n, clusters)
     reach = np.hypot(*(special.stdtrit(each.df, 0.975) * each.error for each in (over_orders, over_examples)))
-    return Scores(over_orders.mean, over_orders.mean - reach, over_orders.mean + reach)
+    return HeadScores(over_orders.mean, over_orders.mean - reach, over_orders.mean + reach)
 
 
 def _totals(values: np.ndarray, clusters: np.ndarray) -> Totals:

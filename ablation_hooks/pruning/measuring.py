@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ablation_hooks.pruning.passes import PrunedPasses, Removed
-from ablation_hooks.pruning.samples import Items
+from ablation_hooks.pruning.samples import LabelledExamples
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.runtime.work import Piece, Work
 
@@ -23,44 +23,44 @@ from ablation_hooks.runtime.work import Piece, Work
 _PASSES_IN_A_PIECE = 2400
 
 
-class Job(NamedTuple):
+class Measurement(NamedTuple):
     """`compute` is called with a chunk of the items and `argument`, and takes about `passes` for each example."""
 
     kind: str
-    items: Items
+    items: LabelledExamples
     argument: Any
     passes: int
-    compute: Callable[[Items, Any], Arrays]
+    compute: Callable[[LabelledExamples, Any], Arrays]
 
 
 class Measurer:
     def __init__(self, passes: PrunedPasses, work: Work) -> None:
         self.passes, self._work = passes, work
-        self.correct: dict[tuple[Items, Removed], np.ndarray] = {}
+        self.correct: dict[tuple[LabelledExamples, Removed], np.ndarray] = {}
         """Whether each example is predicted right, for all that `evaluate` was asked."""
 
-    def evaluate(self, title: str, wanted: Iterable[tuple[Items, Sequence[Removed]]]) -> None:
+    def evaluate(self, title: str, wanted: Iterable[tuple[LabelledExamples, Sequence[Removed]]]) -> None:
         """Sets that are asked for together share their layers and a piece."""
         jobs, planned = [], set(self.correct)
         for items, sets in wanted:
             if new := [removed for removed in dict.fromkeys(sets) if (items, removed) not in planned]:
                 planned.update((items, removed) for removed in new)
-                jobs.append(Job("correct", items, new, len(new), self._correct))
+                jobs.append(Measurement("correct", items, new, len(new), self._correct))
         for job, arrays in zip(jobs, self.done(title, jobs), strict=True):
             keys = [(job.items, removed) for removed in job.argument]
             self.correct.update(zip(keys, arrays["correct"], strict=True))
 
-    def gradient(self, items: Items, removed: Removed) -> Job:
-        return Job("gradient", items, removed, 4, self._gradient)
+    def gradient(self, items: LabelledExamples, removed: Removed) -> Measurement:
+        return Measurement("gradient", items, removed, 4, self._gradient)
 
-    def ablation(self, items: Items, removed: Removed) -> Job:
-        return Job("ablation", items, removed, 1 + len(self.passes.heads) - len(removed), self._ablation)
+    def ablation(self, items: LabelledExamples, removed: Removed) -> Measurement:
+        return Measurement("ablation", items, removed, 1 + len(self.passes.heads) - len(removed), self._ablation)
 
-    def shapley(self, items: Items, removed: Removed, order: Sequence[int]) -> Job:
+    def shapley(self, items: LabelledExamples, removed: Removed, order: Sequence[int]) -> Measurement:
         sets = [tuple(sorted([*removed, *order[:count]])) for count in range(len(order) + 1)]
-        return Job("shapley", items, sets, len(sets), self._shapley)
+        return Measurement("shapley", items, sets, len(sets), self._shapley)
 
-    def done(self, title: str, jobs: Sequence[Job]) -> list[Arrays]:
+    def done(self, title: str, jobs: Sequence[Measurement]) -> list[Arrays]:
         """Each job's arrays, with its chunks joined along the last axis."""
         pieces, names = {}, []
         for job in jobs:
@@ -73,17 +73,17 @@ class Measurer:
             {key: np.concatenate([kept[name][key] for name in own], axis=-1) for key in kept[own[0]]} for own in names
         ]
 
-    def _correct(self, items: Items, sets: Sequence[Removed]) -> Arrays:
+    def _correct(self, items: LabelledExamples, sets: Sequence[Removed]) -> Arrays:
         return {"correct": self.passes.logits(items.examples, sets).argmax(dim=2).numpy() == items.gold}
 
-    def _gradient(self, items: Items, removed: Removed) -> Arrays:
+    def _gradient(self, items: LabelledExamples, removed: Removed) -> Arrays:
         gradients = self.passes.gate_gradients(items.examples, torch.from_numpy(items.gold), removed)
         return {"total": gradients.abs().sum(dim=0)[:, None].numpy()}
 
-    def _ablation(self, items: Items, removed: Removed) -> Arrays:
+    def _ablation(self, items: LabelledExamples, removed: Removed) -> Arrays:
         return _outcomes(self.passes.single_ablations(items.examples, removed), items.gold)
 
-    def _shapley(self, items: Items, sets: Sequence[Removed]) -> Arrays:
+    def _shapley(self, items: LabelledExamples, sets: Sequence[Removed]) -> Arrays:
         return _outcomes(self.passes.logits(items.examples, sets), items.gold)
 
 

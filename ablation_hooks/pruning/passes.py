@@ -105,5 +105,5 @@ class PrunedPasses:
 
 def _finite(values: Tensor) -> Tensor:
     if not values.isfinite().all():
-        raise UserError("The model gave NaN or infinity. That result was not stored; mend the model and run again.")
+        raise UserError("The model gave NaN or infinity. That result was not stored; fix the model and run again.")
     return values

@@ -24,7 +24,7 @@ VALIDATION, TEST = "validation", "test"
 
 
 @dataclass(frozen=True, eq=False)
-class Items:
+class LabelledExamples:
     """Some examples of one language. `gold` is the right one among the model's outputs."""
 
     language: str
@@ -32,7 +32,7 @@ class Items:
     gold: np.ndarray
     clusters: np.ndarray
 
-    def chunks(self, size: int) -> Iterator["Items"]:
+    def chunks(self, size: int) -> Iterator["LabelledExamples"]:
         for start in range(0, len(self.gold), size):
             part = slice(start, start + size)
             yield replace(self, examples=self.examples[part], gold=self.gold[part], clusters=self.clusters[part])
@@ -63,9 +63,9 @@ class Splits:
 class Samples:
     """Each by language. Those of `stopping` are the ones that choose."""
 
-    scoring: dict[str, Items]
-    stopping: dict[str, Items]
-    test: dict[str, Items]
+    scoring: dict[str, LabelledExamples]
+    stopping: dict[str, LabelledExamples]
+    test: dict[str, LabelledExamples]
     comparing: list[str]
     trained_premises: list[int]
     warnings: list[str]
@@ -88,7 +88,7 @@ def read_splits(settings: PruneSettings, task: TaskConfig) -> Splits:
     for code, split in validation.items():
         if code in test and split.digest == test[code].digest:
             raise UserError(
-                f"The validation and test examples of {code} are the same, so the test would flatter the choice. "
+                f"The validation and test examples of {code} are the same, so the test would be optimistic. "
                 "Give --data both splits."
             )
     return Splits(test, validation, choosing, list(comparing))
@@ -103,9 +103,9 @@ def draw_samples(
     record = loaded.training
     trained = record["premises"]["trained"] if record and record["task"] == task.task else []
 
-    def items(code: str, split: Split, chosen: np.ndarray) -> Items:
+    def items(code: str, split: Split, chosen: np.ndarray) -> LabelledExamples:
         examples = classifier_examples(loaded.tokenizer, split, code, chosen.tolist(), length)
-        return Items(code, examples, outputs[split.labels[chosen]], split.clusters[chosen])
+        return LabelledExamples(code, examples, outputs[split.labels[chosen]], split.clusters[chosen])
 
     scoring, stopping = {}, {}
     for code, split in splits.validation.items():
@@ -144,4 +144,4 @@ def _warnings(splits: Splits, counts: Counts) -> Iterator[str]:
             set(zip(*each[code].texts[:].values(), strict=True)) for each in (splits.test, splits.validation)
         )
         if shared := len(test & validation):
-            yield f"{shared:,} test examples of {code} are in its validation split too, which flatters the choice."
+            yield f"{shared:,} test examples of {code} are in its validation split too, so the test is optimistic."

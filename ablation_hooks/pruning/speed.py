@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers import PreTrainedModel
 
 from ablation_hooks.analysis.estimates import mean_of
 from ablation_hooks.engine.examples import Batch, Example
@@ -13,7 +14,9 @@ from ablation_hooks.engine.examples import Batch, Example
 BATCH_SIZE, _SINGLES = 32, 8
 
 
-def speed_rows(whole: Any, pruned: Any, tokenizer: Any, examples: Sequence[Example], rounds: int) -> list[dict]:
+def speed_rows(
+    whole: PreTrainedModel, pruned: PreTrainedModel, tokenizer: Any, examples: Sequence[Example], rounds: int
+) -> list[dict]:
     """`change` is relative. The two models take turns, so that a drift in the machine's speed meets both."""
     models = (whole, pruned)
     rows = [
@@ -43,7 +46,7 @@ def _row(name: str, before: float, after: float) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def _turn(models: Sequence[Any], inputs: Sequence[Mapping[str, Any]], number: int) -> np.ndarray:
+def _turn(models: Sequence[PreTrainedModel], inputs: Sequence[Mapping[str, Any]], number: int) -> np.ndarray:
     """Each model's seconds a call. Which goes first alternates."""
     seconds = np.zeros(len(models))
     for each in inputs:

@@ -8,8 +8,8 @@ import numpy as np
 from ablation_hooks.pruning.measuring import Measurer
 from ablation_hooks.pruning.orders import random_order
 from ablation_hooks.pruning.passes import Removed
-from ablation_hooks.pruning.samples import Items, Samples
-from ablation_hooks.pruning.scoring import Guide, Question, Scoring
+from ablation_hooks.pruning.samples import LabelledExamples, Samples
+from ablation_hooks.pruning.scoring import Guide, HeadScorer, ScoreRequest
 from ablation_hooks.pruning.settings import PruneSettings, count_to_remove
 
 
@@ -29,9 +29,9 @@ class Study:
     """Each method's order by one language, tested in that language."""
     guides: dict[str, list[int]]
     """The order that each language would choose alone."""
-    measured: Mapping[tuple[Items, Removed], np.ndarray]
+    measured: Mapping[tuple[LabelledExamples, Removed], np.ndarray]
 
-    def correct(self, items: Items, order: Sequence[int], count: int) -> np.ndarray:
+    def correct(self, items: LabelledExamples, order: Sequence[int], count: int) -> np.ndarray:
         return self.measured[items, first(order, count)]
 
 
@@ -45,12 +45,12 @@ def most_within(tolerance: float, counts: Sequence[int], accuracies: Iterable[Se
     return int(np.array(counts)[(curves[:, :1] - curves <= tolerance + 1e-9).all(axis=0)].max())
 
 
-def run_study(settings: PruneSettings, samples: Samples, measurer: Measurer, scoring: Scoring) -> Study:
+def run_study(settings: PruneSettings, samples: Samples, measurer: Measurer, scoring: HeadScorer) -> Study:
     total = len(measurer.passes.heads)
     counts = sorted({step * total // settings.steps for step in range(settings.steps + 1)})
     asked = None if settings.keep is None else count_to_remove(settings.keep, total)
 
-    def curve(items: Items, order: Sequence[int]) -> list[tuple[Items, list[Removed]]]:
+    def curve(items: LabelledExamples, order: Sequence[int]) -> list[tuple[LabelledExamples, list[Removed]]]:
         """All orders have the same two ends, which therefore are a piece of their own."""
         return [(items, [(), tuple(range(total))]), (items, [first(order, count) for count in counts])]
 
@@ -83,7 +83,7 @@ def run_study(settings: PruneSettings, samples: Samples, measurer: Measurer, sco
     methods = list(dict.fromkeys([settings.method, *settings.compare]))
     scoring.score(
         "Scoring the heads by exact ablation and the other methods",
-        [Question(method, code) for method in [*methods, "ablation", "random"] for code in samples.comparing],
+        [ScoreRequest(method, code) for method in [*methods, "ablation", "random"] for code in samples.comparing],
     )
     rivals = [Guide(method, (code,)) for method in methods for code in samples.comparing if settings.compare]
     compared = scoring.orders(rivals, counts, counts[-2])

@@ -11,7 +11,7 @@ from typing import Any
 from ablation_hooks.errors import UserError
 
 PARTIAL = ".partial"
-CURE = "Finished work is kept; mend that and run the same command again."
+CURE = "Finished work is kept; fix that and run the same command again."
 
 Keys = Mapping[str, Any]
 """The keys that a JSON object must have, each with its value's type, or with the `Keys` of its value."""

@@ -61,7 +61,7 @@ _KEYS = {
 _COUNTS = dict.fromkeys(("examples", "truncated", "tokens", "unknown"), int)
 _KEYS_TO_RESUME = {"settings": {"dtype": str}, "fingerprints": {"tokenizer": str, "hook": str}, "warnings": list}
 
-# Paths and names may change, since the fingerprints vouch for what they point to.
+# Paths and names may change, since the fingerprints identify what they point to.
 _FIXED_SETTINGS = ("split", "seed", "max_length", "hook", "num_fewshot", "metric")
 _FINGERPRINTS = {
     "weights": "the model's weights",

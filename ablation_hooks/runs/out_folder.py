@@ -20,25 +20,27 @@ from ablation_hooks.runs.unlisted import MODEL_FILES, versioned
 from ablation_hooks.runs.written import Written, list_name, read_written, sha256, write_written
 
 
-class Layout(NamedTuple):
+class CommandFiles(NamedTuple):
     """What a command writes, as glob patterns. A name that ends in `/` is a folder that it must have made itself."""
 
     manifest: str | None = None
     work: Sequence[str] = ()
-    """Written by any process, and so not listed: the manifest vouches for them."""
+    """Written by any process, and so not listed: the manifest marks them as the command's."""
     results: Sequence[str] = ()
 
 
 _KEPT = ("kept/**/*.safetensors",)
 _PRUNED = ("pruned.json", "model/", *(f"model/{name}" for name in (*MODEL_FILES, "training.json")))
 LAYOUTS = {
-    "run": Layout("run.json", ("units/*/*.parquet", "prepared/*.safetensors", "columns/*.parquet"), ("summary.csv",)),
-    "finetune": Layout("training.json"),
-    "prune": Layout("study.json", _KEPT, _PRUNED),
-    "winograd": Layout("study.json", _KEPT, ("top_heads.csv",)),
-    "language-id": Layout("study.json", _KEPT, ("directions.safetensors", "scores.safetensors", "effects.csv")),
-    "translation probe": Layout("study.json", _KEPT, ("probes.csv",)),
-    "translation depth": Layout("study.json", _KEPT, ("translations/source.txt", "translations/reference.txt")),
+    "run": CommandFiles(
+        "run.json", ("units/*/*.parquet", "prepared/*.safetensors", "columns/*.parquet"), ("summary.csv",)
+    ),
+    "finetune": CommandFiles("training.json"),
+    "prune": CommandFiles("study.json", _KEPT, _PRUNED),
+    "winograd": CommandFiles("study.json", _KEPT, ("top_heads.csv",)),
+    "language-id": CommandFiles("study.json", _KEPT, ("directions.safetensors", "scores.safetensors", "effects.csv")),
+    "translation probe": CommandFiles("study.json", _KEPT, ("probes.csv",)),
+    "translation depth": CommandFiles("study.json", _KEPT, ("translations/source.txt", "translations/reference.txt")),
 }
 # Who writes each, unless it names its command, and what it is.
 _MANIFESTS = {
@@ -132,8 +134,8 @@ class OutFolder:
             shutil.rmtree(draft, ignore_errors=True)
 
     @property
-    def _layout(self) -> Layout:
-        return LAYOUTS.get(self.command, Layout())
+    def _layout(self) -> CommandFiles:
+        return LAYOUTS.get(self.command, CommandFiles())
 
     def _refuse_other_commands(self) -> None:
         owners = {

@@ -101,7 +101,7 @@ def opened(folder: Path, wanted: Manifest, hook: Hook) -> tuple[Manifest, bool]:
     stored = _migrated(read_manifest(folder), hook) if is_run else wanted
     manifest = extended(folder, stored, wanted) if has_results else wanted
     if is_run and not has_results:
-        # Nothing is lost, and a hook that failed on its first example can be mended and tried again.
+        # Nothing is lost, and a hook that failed on its first example can be fixed and tried again.
         for language in stored["languages"]:
             (folder / references.FOLDER / f"{language}.safetensors").unlink(missing_ok=True)
     return manifest, has_results

@@ -101,5 +101,5 @@ def _refuse_non_finite(rows: pd.DataFrame, columns: list[str], intervention: Int
             raise UserError(
                 f"{culprit}{f' or the score {column!r}' * (column != 'logprob')} gave NaN or infinity on item "
                 f"{first['item']} of {first['language']}, under {first['condition']}. That result was not stored; "
-                "mend the cause and run again."
+                "fix the cause and run again."
             )

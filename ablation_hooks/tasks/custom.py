@@ -182,7 +182,7 @@ class Task(BaseTask):
             if not values.isfinite().all():
                 raise UserError(
                     f"The score {name!r} is NaN or infinite on item {example[0].item} of {language}, with no head "
-                    "ablated. Nothing was stored; mend the score and run again."
+                    "ablated. Nothing was stored; fix the score and run again."
                 )
         declared = {metric.name: metric for metric in self.metrics}
         weights = {metric.weight for metric in self.metrics if metric.weight}

@@ -31,7 +31,7 @@ from ablation_hooks.training.recipe import Recipe
 from ablation_hooks.training.trainer import TaskTrainer, Watching, checkpoint_path, checkpoints_in, last_whole_step
 
 CHECKPOINTS = "checkpoints"
-# Fingerprints vouch for the model and the data, and what the others stand for is compared instead.
+# The model and the data are compared by their fingerprints, and the others by what they resolve to.
 _MAY_CHANGE = ("model", "task", "data", "preset", "languages", "validate_on")
 
 

@@ -12,7 +12,7 @@ from ablation_hooks.studies.language_id.cloze import Cloze, Clozes, read_clozes,
 from ablation_hooks.studies.language_id.corpus import NEITHER, read_corpus, read_labelled
 from ablation_hooks.studies.language_id.dictionaries import read_dictionaries, words_by_language
 from ablation_hooks.studies.language_id.mlama import read_templates
-from ablation_hooks.studies.language_id.settings import Settings
+from ablation_hooks.studies.language_id.settings import LanguageIdSettings
 from ablation_hooks.studies.language_id.subwords import Subwords
 from ablation_hooks.studies.language_id.trials import DRAWS, pools_of, trials_of
 
@@ -134,7 +134,7 @@ def test_mlama(tmp_path):
 
 def trials(clozes, **options):
     subwords, words = Subwords(tokenizer()), {code: [word(code, n) for n in range(60)] for code in ("aa", "bb", "cc")}
-    settings = Settings(data=".", pair="aa-bb", **options)
+    settings = LanguageIdSettings(data=".", pair="aa-bb", **options)
     return trials_of(Clozes("", clozes), 0, pools_of(words, ["aa", "bb"], subwords), subwords, settings)
 
 

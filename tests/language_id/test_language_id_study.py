@@ -18,7 +18,7 @@ from ablation_hooks import UserError, load_language_id, push_language, study_lan
 from ablation_hooks.cli.main import main
 from ablation_hooks.studies.language_id import driver, scoring
 from ablation_hooks.studies.language_id.claims import claims_of
-from ablation_hooks.studies.language_id.scores import CONDITIONS, ELSEWHERE, WORDS, Condition
+from ablation_hooks.studies.language_id.scores import CONDITIONS, ELSEWHERE, WORDS, Treatment
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +101,13 @@ def test_the_scores_are_the_plain_loops(family, layer, data, tmp_path, monkeypat
             assert found[list(expected)].to_dict() == pytest.approx(expected, abs=1e-4)
 
 
+def test_layers_that_share_their_weights_are_refused(planted):
+    model = masked_lm()
+    model.bert.encoder.layer[1] = model.bert.encoder.layer[0]
+    with pytest.raises(UserError, match="one shared module"), push_language(model, planted["out"], "aa"):
+        pass
+
+
 @pytest.mark.parametrize("pair", ["aa-bb", "bb-aa"])
 def test_a_planted_language_is_found_and_pushed(pair, planted, tmp_path):
     results = study_language_id(**planted | {"pair": pair, "out": tmp_path})
@@ -132,7 +139,7 @@ def test_translating_is_told_from_favouring_common_words(anywhere, in_context, s
     gains = {"translation": 5 + anywhere + in_context + noise, "random_other": 5}
     gains |= {"translation_elsewhere": 3 + anywhere, "random_other_elsewhere": 3}
     for name, gain in gains.items():
-        logprob[:, CONDITIONS.index(Condition("push", 1)), names.index(name)] = gain
+        logprob[:, CONDITIONS.index(Treatment("push", 1)), names.index(name)] = gain
     claims = claims_of(replace(scores, logprob=logprob), ["aa", "bb"]).query("push == 'bb'").set_index("claim")
     found = claims.loc[["no_translation", "no_translation_in_context"]]
     assert found["verdict"].tolist() == verdicts
@@ -167,7 +174,7 @@ def test_what_was_computed_is_kept(again, monkeypatch):
         monkeypatch.setattr(driver, name, lambda *_: pytest.fail("computed again"))
     for change in ({"alpha": 1}, {"directions": 2}, {"layer": 0, "fit_layer": 2}, {"limit": 5}):
         assert not study_language_id(**again | change).effects.equals(first.effects)
-    monkeypatch.setattr(scoring.Scorer, "__call__", lambda *_: pytest.fail("computed again"))
+    monkeypatch.setattr(scoring.TrialScorer, "__call__", lambda *_: pytest.fail("computed again"))
     pd.testing.assert_frame_equal(study_language_id(**again).items, first.items)
 
 

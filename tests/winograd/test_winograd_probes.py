@@ -10,7 +10,7 @@ from ablation_hooks.studies.winograd.probes import paper_protocol, points_from, 
 
 LANGUAGES = np.repeat(["en", "fr", "ru"], [300, 160, 120])
 GROUPS = np.arange(len(LANGUAGES)) // 2
-ROWS = tables.Rows(LANGUAGES, GROUPS)
+ROWS = tables.GroupedRows(LANGUAGES, GROUPS)
 NAMES = [f"L{head // 8}H{head % 8}" for head in range(40)]
 PLANTED = [3, 11, 20, 28, 39]
 

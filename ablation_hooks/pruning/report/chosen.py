@@ -46,7 +46,7 @@ def blocks(result: Pruning) -> list[Block]:
         "choice",
         f"Test accuracy without {counted(len(result.heads), 'head')}",
         f"Accuracy in percent, changes in points. {lead}Validation is the change on the examples that decide where "
-        f"to stop, which flatters a size chosen by --max-drop. {INTERVALS}",
+        f"to stop, which is optimistic for a size chosen by --max-drop. {INTERVALS}",
         result.choice,
         [
             columns.text("Language", "language"),

@@ -69,7 +69,7 @@ def blocks(result: Pruning) -> list[Block]:
         data=scores,
         media=Medium.FILES,
     )
-    return [*[agreement] * (not result.agreement.empty), Explorer("scores", ["Scores"], views), everything]
+    return [*[agreement] * (not result.agreement.empty), Explorer("scores", ["HeadScores"], views), everything]
 
 
 def _map(rows: pd.DataFrame, measure: str, as_file: bool, number: int) -> Figure:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ablation_hooks.analysis.estimates import mean_of
-from ablation_hooks.studies.language_id.scores import CONDITIONS, ELSEWHERE, WORDS, Condition, Scores
+from ablation_hooks.studies.language_id.scores import CONDITIONS, ELSEWHERE, WORDS, Treatment, TrialScores
 
 HOLDS, FAILS, UNDECIDED = "holds", "fails", "undecided"
 MARGIN = 0.1
@@ -51,7 +51,7 @@ CLAIMS = {
 }
 
 
-def claims_of(scores: Scores, languages: Sequence[str]) -> pd.DataFrame:
+def claims_of(scores: TrialScores, languages: Sequence[str]) -> pd.DataFrame:
     rows = []
     for name, claim in CLAIMS.items():
         for side in (0, 1):
@@ -74,11 +74,11 @@ def verdict(claim: Claim, low: float, high: float) -> str:
     return UNDECIDED if not side else HOLDS if side == claim.sign else FAILS
 
 
-def _change(scores: Scores, template: int, measure: str, intervention: str) -> np.ndarray:
+def _change(scores: TrialScores, template: int, measure: str, intervention: str) -> np.ndarray:
     other = 1 - template
     if measure == "divergence":
         values = scores.divergence[:, :, other]
     else:
         values = scores.logprob[:, :, (WORDS + ELSEWHERE).index(measure)]
     values = values[scores.template == template].astype(float)
-    return values[:, CONDITIONS.index(Condition(intervention, other))] - values[:, 0]
+    return values[:, CONDITIONS.index(Treatment(intervention, other))] - values[:, 0]

@@ -82,7 +82,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     sentences = Sentences(_COLUMNS, lambda cell: False)
     table = read_text_table(or_zipped(path), _COLUMNS, sentences).rename(columns=column_key)
     if any(list(table).count(name) != 1 for name in _COLUMNS):
-        raise UserError(f"{path} must have each of the columns {', '.join(_COLUMNS)} once. Mend its header.")
+        raise UserError(f"{path} must have each of the columns {', '.join(_COLUMNS)} once. Fix its header.")
     for warning in sentences.warnings:
         warnings.warn(warning, stacklevel=2)
     for line, *cells in table[list(_COLUMNS)].astype(object).fillna("").itertuples():

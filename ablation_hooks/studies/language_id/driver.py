@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from rich.console import Console
+from transformers import PreTrainedModel
 
 from ablation_hooks.digests import digest, seed_of
 from ablation_hooks.engine.linear import fast_linears
@@ -26,10 +27,10 @@ from ablation_hooks.studies.language_id.mlama import read_templates
 from ablation_hooks.studies.language_id.predictions import encode_typed, top_predictions
 from ablation_hooks.studies.language_id.push import block_at, blocks_of
 from ablation_hooks.studies.language_id.results import LanguageIdResults
-from ablation_hooks.studies.language_id.scores import Scores
-from ablation_hooks.studies.language_id.scoring import Scorer, gathered
-from ablation_hooks.studies.language_id.settings import COMMAND, WHERE, Settings
-from ablation_hooks.studies.language_id.states import Sample, collect_states, sample_words, unigrams
+from ablation_hooks.studies.language_id.scores import TrialScores
+from ablation_hooks.studies.language_id.scoring import TrialScorer, gathered
+from ablation_hooks.studies.language_id.settings import COMMAND, WHERE, LanguageIdSettings
+from ablation_hooks.studies.language_id.states import WordSample, collect_states, sample_words, unigrams
 from ablation_hooks.studies.language_id.subwords import Subwords
 from ablation_hooks.studies.language_id.trials import DRAWS, Trial, pools_of, trials_of
 from ablation_hooks.studies.masked_lm import load_masked_lm, longest_input
@@ -52,12 +53,12 @@ def study_language_id(
         raise UserError("study_language_id() takes a model's name or folder. Save yours with save_pretrained.")
     if model:
         options["model"] = model
-    settings = Settings.of(options)
+    settings = LanguageIdSettings.of(options)
     with starting(out, COMMAND, progress) as session:
         return _study(settings, session)
 
 
-def _study(settings: Settings, session: Session) -> LanguageIdResults:
+def _study(settings: LanguageIdSettings, session: Session) -> LanguageIdResults:
     processes = session.processes
     corpus = read_corpus(Path(settings.data).expanduser(), settings.languages, settings.code_mixed)
     clozes, words = _test_data(settings)
@@ -98,7 +99,7 @@ def _study(settings: Settings, session: Session) -> LanguageIdResults:
             directions = LanguageDirections(
                 fitted["vectors"], settings.languages, layer, settings.alpha, count, *origin
             )
-            measured = _scores(work, Scorer(model, subwords, directions, priors), trials)
+            measured = _scores(work, TrialScorer(model, subwords, directions, priors), trials)
         description = {
             "settings": resolved,
             "fingerprints": loaded.fingerprints,
@@ -109,7 +110,7 @@ def _study(settings: Settings, session: Session) -> LanguageIdResults:
             "draws": DRAWS,
         }
         predictions = top_predictions(model, loaded.tokenizer, directions, settings.sentence)
-        results = LanguageIdResults(Scores(description, fitted["accuracy"], **measured), directions, predictions)
+        results = LanguageIdResults(TrialScores(description, fitted["accuracy"], **measured), directions, predictions)
         if processes.is_main:
             with work.out.draft() as draft:
                 directions.save(draft / FILE_NAME)
@@ -118,7 +119,7 @@ def _study(settings: Settings, session: Session) -> LanguageIdResults:
     return results
 
 
-def _test_data(settings: Settings) -> tuple[list[Clozes], dict[str, list[str]]]:
+def _test_data(settings: LanguageIdSettings) -> tuple[list[Clozes], dict[str, list[str]]]:
     """The sentences of both languages, and every language's words to draw from."""
     data = Path(settings.data).expanduser()
     dictionaries = read_dictionaries(data / "dictionaries")
@@ -134,7 +135,7 @@ def _test_data(settings: Settings) -> tuple[list[Clozes], dict[str, list[str]]]:
     return read_masked(data, settings.languages, dictionaries), words
 
 
-def _checked_layers(model: Any, settings: Settings) -> tuple[int, int]:
+def _checked_layers(model: PreTrainedModel, settings: LanguageIdSettings) -> tuple[int, int]:
     """The layer to push and the one to fit on, once the settings are known to suit the model."""
     layer = len(blocks_of(model)) - 1 if settings.layer is None else settings.layer
     fit_layer = layer if settings.fit_layer is None else settings.fit_layer
@@ -151,7 +152,9 @@ def _rng(seed: int, split: str) -> np.random.Generator:
     return np.random.default_rng(seed_of(seed, split))
 
 
-def _classifiers(work: Work, model: Any, samples: Mapping[str, Sample], layer: int, count: int) -> Arrays:
+def _classifiers(
+    work: Work, model: PreTrainedModel, samples: Mapping[str, WordSample], layer: int, count: int
+) -> Arrays:
     rounds = max(count, _FEWEST_CLASSIFIERS)
     name, pieces, states = f"classifiers/{rounds}", {}, {}
     # The states are large. They are read only if the classifiers are missing, so a user may delete them.
@@ -178,7 +181,7 @@ def _classifiers(work: Work, model: Any, samples: Mapping[str, Sample], layer: i
     return fitted
 
 
-def _scores(work: Work, scorer: Scorer, trials: Sequence[list[Trial]]) -> Arrays:
+def _scores(work: Work, scorer: TrialScorer, trials: Sequence[list[Trial]]) -> Arrays:
     push, pieces = scorer.directions, {}
     setting = push.layer, push.alpha, push.vectors[: push.count].tobytes()
     for own in trials:

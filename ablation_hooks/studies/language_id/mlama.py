@@ -59,7 +59,7 @@ def _records(path: Path, key: str, *names: str) -> dict[str, list[str]]:
             name, values = str(record[key]), [record[name].strip() for name in names]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             wanted = ", ".join((key, *names))
-            raise UserError(f"{path}, line {number}: expected a JSON object with {wanted}. Mend that line.") from error
+            raise UserError(f"{path}, line {number}: expected a JSON object with {wanted}. Fix that line.") from error
         if records.setdefault(name, values) != values:
             raise UserError(f"{path}, line {number}: an earlier line has the same {key}. Keep one of them.")
     return records

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from transformers import PreTrainedModel
 
 from ablation_hooks.errors import UserError
 from ablation_hooks.runtime.devices import default_device, full_precision
@@ -21,7 +22,7 @@ COLUMNS = ["sentence", "mask", "push", "rank", "token", "probability"]
 _SHOWN = 10
 
 
-def encode_typed(model: Any, tokenizer: Any, sentence: str) -> Ids:
+def encode_typed(model: PreTrainedModel, tokenizer: Any, sentence: str) -> Ids:
     subwords = Subwords(tokenizer)
     first, *others = subwords.of_texts(re.split(MASK, sentence))
     if not others:
@@ -41,7 +42,7 @@ def encode_typed(model: Any, tokenizer: Any, sentence: str) -> Ids:
 
 @torch.no_grad()
 def top_predictions(
-    model: Any, tokenizer: Any, directions: LanguageDirections, sentences: Sequence[str], **push: Any
+    model: PreTrainedModel, tokenizer: Any, directions: LanguageDirections, sentences: Sequence[str], **push: Any
 ) -> pd.DataFrame:
     """`mask` and `rank` count from 1, and `push` is "none" or a language."""
     rows = []

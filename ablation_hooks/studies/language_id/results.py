@@ -13,7 +13,7 @@ import pandas as pd
 from ablation_hooks.analysis.estimates import Estimate, change_of, mean_of, share_of
 from ablation_hooks.studies.language_id.claims import claims_of
 from ablation_hooks.studies.language_id.directions import LanguageDirections, load_directions
-from ablation_hooks.studies.language_id.scores import CONDITIONS, ELSEWHERE, WORDS, Scores
+from ablation_hooks.studies.language_id.scores import CONDITIONS, ELSEWHERE, WORDS, TrialScores
 
 TOP = 100
 EFFECT_COLUMNS = ["template", "push", "word", "delta_logprob", "low", "high"]
@@ -23,7 +23,7 @@ EFFECT_COLUMNS = ["template", "push", "word", "delta_logprob", "low", "high"]
 class LanguageIdResults:
     """`template` is a sentence's language, `push` the one pushed towards, and a delta is after minus before."""
 
-    scores: Scores
+    scores: TrialScores
     directions: LanguageDirections
     predictions: pd.DataFrame | None = None
     """For the typed sentences, which are not stored."""
@@ -119,7 +119,7 @@ class LanguageIdResults:
 
 def load_language_id(folder: str | PathLike[str]) -> LanguageIdResults:
     """The results of the latest finished `ablate language-id` in the folder."""
-    return LanguageIdResults(Scores.read(Path(folder).expanduser()), load_directions(folder))
+    return LanguageIdResults(TrialScores.read(Path(folder).expanduser()), load_directions(folder))
 
 
 def _named(name: str, estimate: Estimate, prefix: str = "") -> dict[str, float]:

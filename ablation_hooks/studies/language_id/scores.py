@@ -19,21 +19,21 @@ Translations are commoner words than a dictionary's, and could gain more for tha
 """
 
 
-class Condition(NamedTuple):
+class Treatment(NamedTuple):
     intervention: str
     towards: int | None = None
     """A language's place in the pair."""
 
 
 CONDITIONS = (
-    Condition("none"),
-    Condition("erase"),
-    *(Condition(name, towards) for name in ("push", "random", "random_same_step") for towards in (0, 1)),
+    Treatment("none"),
+    Treatment("erase"),
+    *(Treatment(name, towards) for name in ("push", "random", "random_same_step") for towards in (0, 1)),
 )
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class TrialScores:
     """The axes `condition` and `word` follow CONDITIONS and WORDS + ELSEWHERE."""
 
     description: dict[str, Any]
@@ -56,6 +56,6 @@ class Scores:
         write_described(folder / FILE_NAME, _KIND, arrays, self.description)
 
     @classmethod
-    def read(cls, folder: Path) -> "Scores":
+    def read(cls, folder: Path) -> "TrialScores":
         arrays, description = read_described(folder / FILE_NAME, _KIND)
         return cls(description, **arrays)

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ablation_hooks.engine.replay import LayerCache
 from ablation_hooks.errors import UserError
 from ablation_hooks.runs.store import Arrays
 from ablation_hooks.studies.language_id.directions import LanguageDirections
 from ablation_hooks.studies.language_id.push import blocks_of, editing_output, pushed
-from ablation_hooks.studies.language_id.scores import CONDITIONS, WORDS, Condition
+from ablation_hooks.studies.language_id.scores import CONDITIONS, WORDS, Treatment
 from ablation_hooks.studies.language_id.subwords import Ids, Subwords
 from ablation_hooks.studies.language_id.trials import Trial
 from ablation_hooks.studies.masked_lm import batches, vocabulary_logits
@@ -27,14 +27,14 @@ Gap = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Scorer:
-    model: Any
+class TrialScorer:
+    model: PreTrainedModel
     subwords: Subwords
     directions: LanguageDirections
     unigrams: np.ndarray
 
     def __call__(self, trials: Sequence[Trial]) -> Arrays:
-        """The arrays `logprob`, `rank` and `divergence` of `Scores`, for WORDS; and `guests`, `[guest, condition]`."""
+        """`TrialScores`' `logprob`, `rank` and `divergence`, for WORDS; and `guests`, `[guest, condition]`."""
         shape = len(trials), len(CONDITIONS)
         logprob = np.full((*shape, len(WORDS)), np.nan, np.float32)
         rank, divergence = np.zeros(shape, np.int32), np.zeros((*shape, 2), np.float32)
@@ -95,7 +95,7 @@ class Scorer:
             states |= {gaps[row]: part for row, part in zip(rows, parts, strict=True)}
         return states
 
-    def _edit(self, condition: Condition, real: Tensor, random: Tensor, hidden: Tensor) -> Tensor:
+    def _edit(self, condition: Treatment, real: Tensor, random: Tensor, hidden: Tensor) -> Tensor:
         strength = 0 if condition.towards is None else self.directions.alpha * (2 * condition.towards - 1)
         along = random if condition.intervention == "random_same_step" else None
         return pushed(hidden, random if condition.intervention == "random" else real, strength, along)
@@ -107,7 +107,7 @@ def _logprobs(predicted: Tensor, words: Sequence[Ids]) -> np.ndarray:
 
 
 def gathered(trials: Sequence[Trial], parts: Sequence[Arrays]) -> Arrays:
-    """All the arrays of `Scores` that are about trials, from a scorer's results for one stretch after another."""
+    """All the arrays of `TrialScores` that are about trials, from a scorer's results for one stretch after another."""
     arrays = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     places = {(trial.template, trial.item): place for place, trial in enumerate(trials)}
     hosts = [place for place, trial in enumerate(trials) for _ in trial.guests]

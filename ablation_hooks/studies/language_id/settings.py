@@ -20,7 +20,7 @@ _MBERT = "google-bert/bert-base-multilingual-cased"
 
 
 @dataclass
-class Settings(Options):
+class LanguageIdSettings(Options):
     model: str = option(_MBERT, "NAME_OR_DIR", "a masked language model (default: cased mBERT)")
     data: str = option("", "FOLDER", f"holds monolingual/ or code-mixed/, masked/ and dictionaries/. {WHERE}")
     pair: str = option("", "en-es", "the two languages")

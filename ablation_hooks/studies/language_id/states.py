@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from transformers import PreTrainedModel
 
 from ablation_hooks.engine.replay import LayerCache, replacing_forward
 from ablation_hooks.errors import UserError
@@ -30,7 +30,7 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Sample:
+class WordSample:
     passages: list[Passage]
     """The longest first, so that neighbours make a batch with little padding."""
     counts: dict[str, int]
@@ -39,7 +39,7 @@ class Sample:
 
 def sample_words(
     sentences: Sequence[Sentence], subwords: Subwords, max_length: int, limit: int | None, rng: np.random.Generator
-) -> Sample:
+) -> WordSample:
     """As many words of one language as of the other."""
     sentences = [sentences[index] for index in rng.permutation(len(sentences))[:limit]]
     pieces = subwords.of_words(word for sentence in sentences for word, _ in sentence)
@@ -71,13 +71,13 @@ def sample_words(
             passages[number].positions.append(position)
             passages[number].labels.append(label)
     counts |= {"surplus": len(words) - 2 * size, "used": 2 * size}
-    return Sample(
+    return WordSample(
         sorted((passage for passage in passages if passage.positions), key=lambda passage: -len(passage.ids)),
         {"sentences": len(sentences), "words": sum(map(len, sentences)), **counts},
     )
 
 
-def collect_states(model: Any, passages: Sequence[Passage], layer: int) -> Arrays:
+def collect_states(model: PreTrainedModel, passages: Sequence[Passage], layer: int) -> Arrays:
     """`states` is `[word, width]`, in the order of the passages and their positions."""
     states: dict[int, np.ndarray] = {}
     blocks = blocks_of(model)

@@ -2,6 +2,9 @@
 
 The loss is quadratic while the same rows lie inside the margin. So Newton's method ends after finitely many steps
 (Keerthi and DeCoste 2005), and a step needs only those rows' Gram matrix, which changes little from one to the next.
+
+scikit-learn's `LinearSVC` took 10 to 21 s for each classifier on 58,000 states of width 768 (mBERT's first layer),
+where this takes 19 s for all 16. At its default tolerance its directions were also off, with cosines of 0.89 to 0.97.
 """
 
 import numpy as np

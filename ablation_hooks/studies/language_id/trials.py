@@ -11,7 +11,7 @@ import numpy as np
 from ablation_hooks.digests import seed_of
 from ablation_hooks.errors import UserError
 from ablation_hooks.studies.language_id.cloze import Clozes
-from ablation_hooks.studies.language_id.settings import Settings
+from ablation_hooks.studies.language_id.settings import LanguageIdSettings
 from ablation_hooks.studies.language_id.subwords import Ids, Subwords
 
 # Words of one length share a forward pass, so more of them cost nothing and take out the luck of one draw.
@@ -62,7 +62,7 @@ def pools_of(words: Mapping[str, Sequence[str]], languages: Sequence[str], subwo
 
 
 def trials_of(
-    clozes: Clozes, template: int, pools: Sequence[Pool], subwords: Subwords, settings: Settings
+    clozes: Clozes, template: int, pools: Sequence[Pool], subwords: Subwords, settings: LanguageIdSettings
 ) -> tuple[list[Trial], dict[str, Any]]:
     """In a seeded order, of which `--limit` takes the start; and an account of the sentences."""
     code, room = settings.languages[template], subwords.room(settings.max_length)

@@ -27,7 +27,7 @@ def read_word_list(path: Path, expected: str, fits: Callable[[str], bool] = bool
         try:
             row = next(csv.reader([line], delimiter=separator, quoting=quoting, skipinitialspace=True), [])
         except csv.Error as error:
-            raise UserError(f"{path}, line {number}: {error}. Mend or remove that line.") from error
+            raise UserError(f"{path}, line {number}: {error}. Fix or remove that line.") from error
         row = [cell.strip() for cell in row if cell.strip()]
         if len(row) == 1 and separator == "\t" and has_begun:
             row = row[0].split()
@@ -35,6 +35,6 @@ def read_word_list(path: Path, expected: str, fits: Callable[[str], bool] = bool
             has_begun |= bool(row)
             yield row
         elif has_begun or number > _TITLE_LINES:
-            raise UserError(f"{path}, line {number}: expected {expected}, but found {line[:60]!r}. Mend or remove it.")
+            raise UserError(f"{path}, line {number}: expected {expected}, but found {line[:60]!r}. Fix or remove it.")
         else:
             warnings.warn(f"{path}, line {number}: {line[:60]!r} is taken for a title, and left out.", stacklevel=2)

@@ -67,7 +67,7 @@ def translations(
 def timed(
     work: Work, translators: Mapping[str, Callable[[np.ndarray], list[list[int]]]], batches: Sequence[np.ndarray]
 ) -> dict[str, list[tuple[float, int]]]:
-    """Each shape's seconds and tokens for each batch. Never kept: only times from one sitting can be compared.
+    """Each shape's seconds and tokens for each batch. Never kept: only times from one run can be compared.
 
     The shapes take turns on every batch, in changing order, so that other load on the machine falls on all alike.
     """

@@ -27,7 +27,9 @@ def read_parts(options: PairOptions) -> Parts:
     test, more = _sample(options.test_source, options.test_target, options)
     known = set(zip(training.sources, training.targets, strict=True))
     if seen := sum(pair in known for pair in zip(test.sources, test.targets, strict=True)):
-        more.append(f"{seen:,} of the {len(test):,} test pairs are also in the training text, which flatters them.")
+        more.append(
+            f"{seen:,} of the {len(test):,} test pairs are also in the training text, so scores are optimistic."
+        )
     return Parts(training, test, [*notes, *more])
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from rich.console import Console
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from ablation_hooks.data.directions import direction_of
 from ablation_hooks.digests import digest, seed_of
@@ -179,7 +180,7 @@ class _Study:
             yield passed
 
 
-def _for_probing(model: Any) -> Any:
+def _for_probing(model: PreTrainedModel) -> Any:
     # T5's two stacks have configs of their own.
     for part in (model, model.get_encoder(), model.get_decoder()):
         part.set_attn_implementation("eager")

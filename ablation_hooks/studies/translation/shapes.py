@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForSeq2SeqLM, GenerationConfig, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, GenerationConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from ablation_hooks.data.bitext import Bitext
 from ablation_hooks.runs.store import Arrays
@@ -72,7 +72,7 @@ def new_model(config: Any, device: torch.device) -> Any:
     return model.to(device)
 
 
-def parameter_count(model: Any) -> int:
+def parameter_count(model: PreTrainedModel) -> int:
     """Tied embeddings count once. Marian's sines are stored as parameters, but are not learned."""
     fixed = {
         id(each) for module in model.modules() if "Sinusoidal" in type(module).__name__ for each in module.parameters()

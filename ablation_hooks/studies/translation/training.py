@@ -1,12 +1,12 @@
 """One shape, from new weights to a folder that `from_pretrained` reads."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ablation_hooks.digests import seed_of
 from ablation_hooks.hooks.calling import seeded
@@ -54,7 +54,9 @@ def trained(work: Work, options: DepthOptions, shape: Shape, encoding: Encoding,
     return {key: kept[key] for key in ("losses", "seconds")}
 
 
-def _plan(model: Any, options: DepthOptions, encoding: Encoding, tokens: Tokens, precision: str) -> TrainingPlan:
+def _plan(
+    model: PreTrainedModel, options: DepthOptions, encoding: Encoding, tokens: Tokens, precision: str
+) -> TrainingPlan:
     def backward(rows: np.ndarray) -> tuple[Tensor, Tensor]:
         inputs, labels, scored = encoding.batch(tokens, rows, model.device)
         with torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bf16"):

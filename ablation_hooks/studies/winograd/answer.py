@@ -14,10 +14,10 @@ from ablation_hooks.studies.winograd.locating import Located
 from ablation_hooks.studies.winograd.probes import alternated
 from ablation_hooks.studies.winograd.results import Answer
 from ablation_hooks.studies.winograd.schemas import Schema, tidied
-from ablation_hooks.studies.winograd.settings import Settings
+from ablation_hooks.studies.winograd.settings import WinogradSettings
 
 
-def typed_schema(settings: Settings) -> Schema | None:
+def typed_schema(settings: WinogradSettings) -> Schema | None:
     if not (settings.sentence and settings.pronoun):
         return None
     candidates = tuple(map(tidied, settings.candidates))

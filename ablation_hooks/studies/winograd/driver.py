@@ -26,8 +26,8 @@ from ablation_hooks.studies.winograd.locating import Located, Unusable, locate
 from ablation_hooks.studies.winograd.probes import FEWEST_TO_TRAIN, paper_protocol, strict_protocol, trainable
 from ablation_hooks.studies.winograd.results import WinogradResults
 from ablation_hooks.studies.winograd.schemas import Schema, read_schemas
-from ablation_hooks.studies.winograd.scoring import Scorer
-from ablation_hooks.studies.winograd.settings import DEFAULT_MODEL, TOP, Settings
+from ablation_hooks.studies.winograd.scoring import SchemaScorer
+from ablation_hooks.studies.winograd.settings import DEFAULT_MODEL, TOP, WinogradSettings
 from ablation_hooks.studies.winograd.twins import twin_groups
 
 
@@ -41,12 +41,12 @@ def winograd_heads(
     **options: Any,
 ) -> WinogradResults:
     """Finds the heads that resolve pronouns. `options` are those of `ablate winograd`; `out` keeps the costly work."""
-    settings = Settings.of(options)
+    settings = WinogradSettings.of(options)
     with starting(out, "winograd", progress) as session:
         return _study(fspath(model), Path(data).expanduser(), settings, session)
 
 
-def _study(model: str, data: Path, settings: Settings, session: Session) -> WinogradResults:
+def _study(model: str, data: Path, settings: WinogradSettings, session: Session) -> WinogradResults:
     processes = session.processes
     by_line, headings = read_schemas(data)
     loaded = load_masked_lm(
@@ -66,7 +66,7 @@ def _study(model: str, data: Path, settings: Settings, session: Session) -> Wino
         raise UserError(f"No language in {data} has the {FEWEST_TO_TRAIN} usable rows that a probe needs.{out_count}")
     if len(names) < 2 * TOP:
         raise UserError(f"{loaded.name} has {len(names)} heads. The study needs {2 * TOP}: five, and five others.")
-    rows = tables.Rows(languages, twin_groups(schemas))
+    rows = tables.GroupedRows(languages, twin_groups(schemas))
     identity = {
         "the model's weights": loaded.fingerprints["weights"],
         "the tokenizer": loaded.fingerprints["tokenizer"],
@@ -75,7 +75,7 @@ def _study(model: str, data: Path, settings: Settings, session: Session) -> Wino
     notes = {"settings": {"model": loaded.name, "data": fspath(data), **asdict(settings)}}
 
     with working_in(session, identity, notes) as work:
-        scorer = Scorer(work, loaded.model, loaded.tokenizer.mask_token_id, located)
+        scorer = SchemaScorer(work, loaded.model, loaded.tokenizer.mask_token_id, located)
         with fast_linears(loaded.model, "fp32"):
             attention = {name: _margins(values) for name, values in scorer.attention().items()}
         differences = attention["to_candidate"]
@@ -144,7 +144,7 @@ def _margins(values: np.ndarray) -> np.ndarray:
     return values[:, 0] - values[:, 1]
 
 
-def _conditions(names: Sequence[str], top: np.ndarray, settings: Settings) -> list[str]:
+def _conditions(names: Sequence[str], top: np.ndarray, settings: WinogradSettings) -> list[str]:
     """The top heads, and then sets of as many others."""
     generator, others = np.random.default_rng(settings.seed), np.setdiff1d(np.arange(len(names)), top)
     sets = [top, *(generator.choice(others, TOP, replace=False) for _ in range(settings.random_sets))]
@@ -163,7 +163,7 @@ def _language_model_marks(scores: Arrays, located: Sequence[Located]) -> Iterato
             yield f"{name}_{unit}", tables.marks_of(_margins(scores[name] / length))
 
 
-def _census(by_line: Mapping[int, Schema], rows: tables.Rows) -> pd.DataFrame:
+def _census(by_line: Mapping[int, Schema], rows: tables.GroupedRows) -> pd.DataFrame:
     read = pd.Series([schema.language for schema in by_line.values()]).value_counts()
     return pd.DataFrame(
         {"language": code, "rows": count, "used": used.sum(), "groups": len(np.unique(rows.groups[used]))}

@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ablation_hooks.engine.readout import Readout
 from ablation_hooks.runs.store import Arrays
@@ -28,7 +29,7 @@ class _Query(NamedTuple):
     positions: Sequence[int]
 
 
-def attention_features(model: Any, rows: Sequence[Located]) -> Arrays:
+def attention_features(model: PreTrainedModel, rows: Sequence[Located]) -> Arrays:
     """Both `[row, candidate, head]`: the mean from pronoun to candidate, and the maximum in the other direction."""
     forward, backward = {}, {}
     for places, batch in batches(model, [row.tokens for row in rows]):
@@ -43,12 +44,12 @@ def attention_features(model: Any, rows: Sequence[Located]) -> Arrays:
 
 
 @torch.no_grad()
-def attention_maps(model: Any, batch: Mapping[str, Tensor]) -> np.ndarray:
+def attention_maps(model: PreTrainedModel, batch: Mapping[str, Tensor]) -> np.ndarray:
     """`[sentence, head, query, key]`, with the heads of all layers in a row."""
     return torch.cat(model.base_model(**batch, output_attentions=True).attentions, dim=1).cpu().numpy()
 
 
-def masked_scores(model: Any, rows: Sequence[Located], mask: int, *, whole: bool) -> Arrays:
+def masked_scores(model: PreTrainedModel, rows: Sequence[Located], mask: int, *, whole: bool) -> Arrays:
     """With the candidate masked, `[row, candidate]`: its mean log-probability and, if `whole`, the sentence's sum."""
     filled = [each for row in rows for each in row.filled]
     queries = [
@@ -63,7 +64,7 @@ def masked_scores(model: Any, rows: Sequence[Located], mask: int, *, whole: bool
     return {name: np.reshape(values, (-1, 2)) for name, values in scores.items()}
 
 
-def likelihoods(model: Any, rows: Sequence[Located], mask: int) -> Arrays:
+def likelihoods(model: PreTrainedModel, rows: Sequence[Located], mask: int) -> Arrays:
     """The sentence's sum, `[row, candidate]`: with nothing masked, and with each position masked in turn."""
     filled = [each for row in rows for each in row.filled]
     unmasked = [_Query(each.tokens, each.tokens, each.scored) for each in filled]
@@ -81,7 +82,7 @@ def _hidden(filled: Filled, positions: Sequence[int], mask: int) -> Tokens:
 
 
 @torch.no_grad()
-def _logprobs(model: Any, queries: Sequence[_Query]) -> list[np.ndarray]:
+def _logprobs(model: PreTrainedModel, queries: Sequence[_Query]) -> list[np.ndarray]:
     """Candidates of one length are masked alike, so each input is computed once."""
     asked: dict[Tokens, list[tuple[int, int]]] = defaultdict(list)
     spans = []

@@ -22,7 +22,7 @@ class Fold(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Protocol:
+class ProbeProtocol:
     differences: np.ndarray
     """`[row, head]`: the attention to the correct candidate minus that to the wrong one."""
     languages: np.ndarray
@@ -91,7 +91,7 @@ class Protocol:
         ]
 
 
-def paper_protocol(differences: np.ndarray, languages: np.ndarray, seed: int) -> Protocol:
+def paper_protocol(differences: np.ndarray, languages: np.ndarray, seed: int) -> ProbeProtocol:
     """A tenth of each language is its test set. Each fold leaves out as many again, which the paper validates on."""
     trains: list[dict[str, np.ndarray]] = [{} for _ in range(FOLDS)]
     tests = {}
@@ -100,10 +100,10 @@ def paper_protocol(differences: np.ndarray, languages: np.ndarray, seed: int) ->
         tests[language] = np.r_[held_out, np.flatnonzero(languages != language)]
         for number, train in enumerate(trains):
             train[language] = train_test_split(rest, test_size=len(held_out), random_state=seed + number)[0]
-    return Protocol(differences, languages, [Fold(train, tests) for train in trains], strict=False)
+    return ProbeProtocol(differences, languages, [Fold(train, tests) for train in trains], strict=False)
 
 
-def strict_protocol(differences: np.ndarray, languages: np.ndarray, groups: np.ndarray, seed: int) -> Protocol:
+def strict_protocol(differences: np.ndarray, languages: np.ndarray, groups: np.ndarray, seed: int) -> ProbeProtocol:
     """Cross-validation over groups of twins and their translations, so that every row is tested once."""
     generator = np.random.default_rng(seed)
     fold_of = generator.permutation(groups.max() + 1)[groups] % FOLDS
@@ -113,7 +113,7 @@ def strict_protocol(differences: np.ndarray, languages: np.ndarray, groups: np.n
         rows = {language: rest[languages[rest] == language] for language in trainable(languages)}
         train = {language: each for language, each in rows.items() if len(each) > 1 and len(tested)}
         folds.append(Fold(train, dict.fromkeys(train, tested)))
-    return Protocol(differences, languages, folds, strict=True)
+    return ProbeProtocol(differences, languages, folds, strict=True)
 
 
 def trainable(languages: np.ndarray) -> list[str]:

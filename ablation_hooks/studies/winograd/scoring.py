@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
+from transformers import PreTrainedModel
 
 from ablation_hooks.digests import seed_of
 from ablation_hooks.hooks.ablation import ablate
@@ -20,11 +20,11 @@ _COSTLY_ROWS = 10
 
 
 @dataclass(frozen=True)
-class Scorer:
+class SchemaScorer:
     """Every result has a row for each of `rows`, and NaN where it was not computed."""
 
     work: Work
-    model: Any
+    model: PreTrainedModel
     mask: int
     rows: Sequence[Located]
 

@@ -13,7 +13,7 @@ TOP = 5
 
 
 @dataclass
-class Settings(Options):
+class WinogradSettings(Options):
     attention_only: bool = switch("skip all that needs the masked-LM head")
     pll_limit: int = option(
         300,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ablation_hooks.analysis.estimates import Estimate, change_of, mean_of, share_of
 from ablation_hooks.analysis.settings import OVERALL
-from ablation_hooks.studies.winograd.probes import Protocol, trainable
+from ablation_hooks.studies.winograd.probes import ProbeProtocol, trainable
 from ablation_hooks.studies.winograd.results import RANDOM_PROBES
 from ablation_hooks.studies.winograd.settings import TOP
 
@@ -19,7 +19,7 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Rows:
+class GroupedRows:
     languages: np.ndarray
     groups: np.ndarray
 
@@ -48,7 +48,7 @@ def over_folds(marks: np.ndarray) -> np.ndarray:
     return pd.DataFrame(marks).mean().to_numpy()
 
 
-def top_heads(names: Sequence[str], paper: Protocol, strict: Protocol) -> pd.DataFrame:
+def top_heads(names: Sequence[str], paper: ProbeProtocol, strict: ProbeProtocol) -> pd.DataFrame:
     """Also the points from each language, and the share of the strict protocol's choices that have the head."""
     points = {f"points_{language}": each for language, each in paper.points.items()}
     choices = [np.isin(np.arange(len(names)), ranking[:TOP]) for _, _, ranking in strict.rankings()]
@@ -57,7 +57,7 @@ def top_heads(names: Sequence[str], paper: Protocol, strict: Protocol) -> pd.Dat
     return table.iloc[np.asarray(paper.ranking())].reset_index(drop=True)
 
 
-def transfer(rows: Rows, protocols: Sequence[Protocol]) -> pd.DataFrame:
+def transfer(rows: GroupedRows, protocols: Sequence[ProbeProtocol]) -> pd.DataFrame:
     """`sd` is over the five fits, as the paper gives it."""
     records = []
     for protocol in protocols:
@@ -71,7 +71,7 @@ def transfer(rows: Rows, protocols: Sequence[Protocol]) -> pd.DataFrame:
     return pd.DataFrame(records)
 
 
-def top_k(rows: Rows, protocols: Sequence[Protocol], seed: int) -> pd.DataFrame:
+def top_k(rows: GroupedRows, protocols: Sequence[ProbeProtocol], seed: int) -> pd.DataFrame:
     """Probes trained on the largest language: the top k heads against random sets of k, and against all heads."""
     source, total = trainable(rows.languages)[0], protocols[0].differences.shape[1]
     generator = np.random.default_rng(seed)
@@ -96,7 +96,9 @@ def top_k(rows: Rows, protocols: Sequence[Protocol], seed: int) -> pd.DataFrame:
     return pd.DataFrame(records)
 
 
-def attention_marks(rows: Rows, protocols: Sequence[Protocol], to_pronoun: np.ndarray) -> Iterator[tuple[str, Any]]:
+def attention_marks(
+    rows: GroupedRows, protocols: Sequence[ProbeProtocol], to_pronoun: np.ndarray
+) -> Iterator[tuple[str, Any]]:
     """`to_pronoun` is `[row, head]`: the correct candidate's attention to the pronoun minus the wrong one's."""
     source = trainable(rows.languages)[0]
     for protocol in protocols:
@@ -111,7 +113,7 @@ def attention_marks(rows: Rows, protocols: Sequence[Protocol], to_pronoun: np.nd
         yield f"mas_top_{protocol.name}", marks_of(margins)
 
 
-def methods(rows: Rows, marks: Mapping[str, np.ndarray]) -> pd.DataFrame:
+def methods(rows: GroupedRows, marks: Mapping[str, np.ndarray]) -> pd.DataFrame:
     return pd.DataFrame(
         {"method": method, "language": language} | rows.accuracy(values, chosen)
         for method, values in marks.items()
@@ -119,7 +121,7 @@ def methods(rows: Rows, marks: Mapping[str, np.ndarray]) -> pd.DataFrame:
     )
 
 
-def ablations(rows: Rows, intact: np.ndarray, ablated: Mapping[str, np.ndarray]) -> pd.DataFrame:
+def ablations(rows: GroupedRows, intact: np.ndarray, ablated: Mapping[str, np.ndarray]) -> pd.DataFrame:
     """From margins: the correct candidate's mean log-probability minus the wrong one's. The top heads come first."""
     (top, top_margins), *others = ablated.items()
     random_marks = np.mean([marks_of(margins) for _, margins in others], axis=0)
