@@ -38,7 +38,8 @@ def role_table(effects: pd.DataFrame, by_label: pd.DataFrame, kinds: pd.DataFram
         "harmful": information == "helps",
         "label_bias": (cause == "label_bias") | ((cause == "") & table.index.isin(opposed)),
         "confidence": cause == "confidence",
-        "mixed": cause == "mixed",
+        # The cause is unknown only without calibration, not where a head matters by accuracy or F1 alone.
+        "mixed": (cause == "mixed") | (matters & (of("calibrated", "verdict") != "")),
         "matters": matters,
         "specific": table["where"] != "",
         "dispensable": of(lead, "verdict") == "dispensable",

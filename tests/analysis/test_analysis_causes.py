@@ -183,3 +183,17 @@ def test_effects_by_a_column_equal_a_clustered_regression(examples, tmp_path):
 def test_a_column_that_cannot_split_the_items_is_named(examples, by, message):
     with pytest.raises(UserError, match=message):
         analyze(examples, by=by)
+
+
+def test_a_head_that_matters_only_by_accuracy_has_no_unknown_cause_once_calibrated():
+    gold, signal, noise = model(3000)
+    logits = signal + noise
+    second, first = np.argsort(logits, axis=1)[:, 1:].T
+    # Some right answers become near ties, and the ablation tips those the wrong way.
+    close = np.flatnonzero(first == gold)[:120]
+    logits[close, second[close]] = logits[close, first[close]] - 0.001
+    tipped = logits.copy()
+    tipped[close, second[close]] += 0.002
+    analysis = analyze(table_of_logits({"baseline": logits, "L0H0": tipped}, gold))
+    assert set(analysis.effects.query("verdict == 'matters'")["measure"]) == {"accuracy", "macro_f1"}
+    assert analysis.heads["role"].tolist() == ["mixed"]

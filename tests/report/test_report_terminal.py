@@ -84,7 +84,7 @@ def test_dispensable_heads_with_a_significant_effect_are_counted():
     planted = {("L0H0", "all"): -0.007, ("L0H1", "all"): -0.08}
     rows = Simulation(("en",), 300, 1, 2, ("single",), universal=0, planted=planted, noise=0.01).examples()
     findings = " ".join(short_document(analyze(rows.filter(regex="^(?!logprob_)"))).findings)
-    assert "1 is dispensable, by gold log-probability (within ±0.02, though 1 of them has q < 0.05)" in findings
+    assert "1 is dispensable (no other role, and within ±0.02 in gold log-probability, though 1 of them has" in findings
 
 
 def test_a_language_at_chance_sets_no_colour_scale():

@@ -41,7 +41,7 @@ _BY_CAUSE = (
 _ROLES = {
     "needed": ("is needed, for the information that it carries", "are needed, for the information that they carry"),
     "harmful": ("obscures information", "obscure information"),
-    "label_bias": ("mostly shifts the balance between labels", "mostly shift the balance between labels"),
+    "label_bias": ("shifts the balance between labels", "shift the balance between labels"),
     "confidence": ("mostly sets the model's confidence", "mostly set the model's confidence"),
     "mixed": ("matters with no one cause shown", "matter with no one cause shown"),
     "matters": ("matters for an unknown cause", "matter for an unknown cause"),
@@ -58,12 +58,12 @@ def summary(analysis: Analysis, grid: str) -> str:
         if len(own := where(rows, role=role))
     ]
     idle, undecided = where(rows, role="dispensable"), len(where(rows, role="undecided"))
-    margin = measure.within_margin
+    margin = f"{measure.within_margin} in {measure.noun}"
     # Else the heads that matter would pass for all of the significant effects.
     if small := int((idle["q"] < ALPHA).sum()):
         margin += f", though {small} of them {'has' if small == 1 else 'have'} q < {ALPHA}"
     verb = "is" if len(idle) == 1 else "are"
-    parts.append(f"{len(idle)} {verb} dispensable, by {measure.noun} ({margin}), and {undecided} undecided")
+    parts.append(f"{len(idle)} {verb} dispensable (no other role, and {margin}), and {undecided} undecided")
     return f"{scope(analysis, rows)}, of {counted(len(rows), NOUN[grid])}: {'; '.join(parts)}."
 
 

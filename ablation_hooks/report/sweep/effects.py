@@ -169,7 +169,7 @@ def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame,
     notes, data = [f"{measure.title}, {rests_on(analysis, rows)}.", note], [rows]
     rows = rows.assign(role=rows["condition"].map(analysis.heads.set_index("condition")["role"]))
     if ((rows["verdict"] == "dispensable") & (rows["role"] != "dispensable")).any():
-        notes.append(f"Small: {measure.within_margin}, but not dispensable by every measure or in every language.")
+        notes.append(f"Small: {measure.within_margin}, but it has a role by another measure or test.")
     notes += ["Hurts, helps: it matters, and ablating it does that."] * bool((rows["verdict"] == "matters").any())
     names = list(analysis.metrics)[:3] or [name for name in _BESIDE if has(analysis, name)]
     for other in (beside := [measure_of(analysis, name) for name in names if name != measure.name]):

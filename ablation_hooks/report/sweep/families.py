@@ -8,7 +8,7 @@ from ablation_hooks.report import columns
 from ablation_hooks.report.document import Paragraph, Row, Section, Table
 from ablation_hooks.report.rows import records
 from ablation_hooks.report.sweep.measures import headline_grid, level_of, measure_of
-from ablation_hooks.report.sweep.parts import absences, one_grid_in_terminal
+from ablation_hooks.report.sweep.parts import absences, one_grid_in_terminal, without
 from ablation_hooks.report.wording import CORRELATION, CORRELATION_DIFFERENCE, COUNT, equation, known, listed
 
 _UNSCALED = "no language's ranking is reproducible yet"
@@ -35,7 +35,8 @@ def _by_other_measure(other: Analysis, rows: list[Row]) -> str:
         f"{row['grouping']} {CORRELATION_DIFFERENCE(row['difference'])}, {equation('p', row['p'])}" for row in rows
     )
     caveat = "" if all(row["scaled"] for row in rows) else f", but {_UNSCALED}"
-    return f"By {measure_of(other).change}, {answer} (within minus between: {figures}){caveat}."
+    left_out = without(other, "families", headline_grid(other))
+    return f"By {measure_of(other).change}, {answer} (within minus between: {figures}){caveat}.{left_out}"
 
 
 def _finding(row: Row, level: str) -> str:

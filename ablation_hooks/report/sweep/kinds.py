@@ -69,11 +69,13 @@ def _count_table(analysis: Analysis, grids: list[str]) -> Table:
         }
         for grid in grids
     ]
-    shown = [columns.number(kind.capitalize().replace("-", "-\n"), kind, COUNT) for kind in _KINDS]
+    # The findings count the heads whose role is undecided, which are fewer.
+    headers = {kind: kind.capitalize().replace("-", "-\n") for kind in _KINDS} | {"undecided": "No kind\nshown"}
+    shown = [columns.number(header, kind, COUNT) for kind, header in headers.items()]
     note = (
         f"By the {measure.change}. Universal: it matters with languages pooled, and keeps its sign whichever group or "
-        "language is set aside, even if one language lacks it. Dispensable: as in the heads' descriptions. Undecided: "
-        "any other, also where it is only by another measure that the head matters."
+        "language is set aside, even if one language lacks it. Dispensable: as in the heads' descriptions. No kind "
+        "shown: any other, also where it is only by another measure that the head matters."
         f"{without(analysis, 'kinds')}"
     )
     return Table(
