@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.special import log_softmax
 
 from ablation_hooks import analyze
-from ablation_hooks.analysis.families import permutation_test
+from ablation_hooks.analysis.families import _p_value, _within_and_between
 from ablation_hooks.analysis.groups import group_codes
 from ablation_hooks.analysis.intervals import Totals, flip_interval
 from ablation_hooks.analysis.reading import USUAL
@@ -45,6 +45,12 @@ def analysed(model: Simulation, sample: int = 0, measure: str = "logprob") -> An
 
 def models(model: Simulation, samples: int, **changes: object) -> Iterator[Simulation]:
     return (replace(model, seed=seed, **changes) for seed in range(samples))  # type: ignore[arg-type]
+
+
+def permutation_test(matrix: np.ndarray, codes: np.ndarray, seed: int) -> float:
+    """The one-sided p-value of within minus between, for any symmetric matrix of languages."""
+    within, between = _within_and_between(matrix, codes, seed)
+    return _p_value(within - between)
 
 
 def rejections(model: Simulation, samples: int, measure: str = "logprob") -> pd.DataFrame:

@@ -42,12 +42,6 @@ def family_table(reliability: Reliability, groups: Mapping[str, str], baselines:
     return pd.DataFrame([row | _rival(matrix, codes, -np.abs(levels[:, None] - levels), seed)])
 
 
-def permutation_test(matrix: np.ndarray, codes: np.ndarray, seed: int) -> float:
-    """The one-sided p-value of within minus between, for any symmetric matrix of languages."""
-    within, between = _within_and_between(matrix, codes, seed)
-    return _p_value(within - between)
-
-
 def _levelled(matrix: np.ndarray) -> np.ndarray:
     """Every language brought to the same mean agreement with the others.
 

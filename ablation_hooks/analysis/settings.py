@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ablation_hooks.runs.metrics import MARGINS as MARGINS
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -47,8 +49,6 @@ MEASURES = {
 }
 """A classifier's."""
 FROM_LOGPROB = ("logprob", "calibrated", "sensitivity")
-MARGINS = {"accuracy": 0.01, "macro_f1": 0.01, "logprob": 0.02, "calibrated": 0.01}
-"""That of `calibrated` is half that of `logprob`, since a cause accounts for half of an effect or more."""
 SHARE_OF_SPREAD = 0.02
 """A metric's default margin, in standard deviations: about what the margins above are to a classifier's."""
 OVERALL = "all"

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedModel
 
 from ablation_hooks.runtime.devices import device_of
 
@@ -77,7 +78,7 @@ class Batch(Mapping[str, Tensor]):
     targets: Targets | None = field(repr=False)
 
     @classmethod
-    def of(cls, examples: Sequence[Example], model: Any) -> "Batch":
+    def of(cls, examples: Sequence[Example], model: PreTrainedModel) -> "Batch":
         rows = [each for example in examples for each in example.sequences]
         pad = getattr(model.config.get_text_config(), "pad_token_id", None)
         fills = dict.fromkeys(("input_ids", "decoder_input_ids"), max(pad or 0, 0)) | {"labels": -100}

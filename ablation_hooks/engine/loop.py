@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ablation_hooks.conditions import NO_HEADS, Condition, Layer
 from ablation_hooks.engine.examples import Batch, Example
@@ -44,7 +44,7 @@ class _LoopPass(Pass):
 
 
 def ablating(
-    model: Any, batch: Batch, condition: Condition, intervention: Intervention
+    model: PreTrainedModel, batch: Batch, condition: Condition, intervention: Intervention
 ) -> AbstractContextManager[None]:
     """Around a forward pass of `batch`."""
 

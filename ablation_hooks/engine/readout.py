@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ablation_hooks.engine.examples import Batch, Copies, Targets
 from ablation_hooks.engine.executor import forward
@@ -46,7 +47,7 @@ def token_scores(logits: Tensor, targets: Targets) -> TokenScores:
 class Readout:
     """Runs the model. For a batch with scored tokens, the outputs are their `TokenScores`."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: PreTrainedModel) -> None:
         self._model = model
         self._slices = self._sliced_head()
 

@@ -13,23 +13,23 @@ from ablation_hooks.digests import digest, tensor_digest
 from ablation_hooks.modeling.pretrained import DTYPES
 
 
-def weights_of(model: Any) -> str:
+def weights_of(model: nn.Module) -> str:
     """Such as "fp32", "bf16" or "quantised bf16". The dtype is also that of the activations."""
     return "quantised " * is_quantised(model) + dtype_of(model)
 
 
-def dtype_of(model: Any) -> str:
+def dtype_of(model: nn.Module) -> str:
     """The coarsest, where it has several."""
     found = {each.dtype for each in model.parameters()}
     return next((name for name in ("bf16", "fp16") if DTYPES[name] in found), "fp32")
 
 
-def is_rounded(model: Any) -> bool:
+def is_rounded(model: nn.Module) -> bool:
     """If so, its scores depend on the shape of the batch by more than fp32's rounding."""
     return weights_of(model) != "fp32"
 
 
-def is_quantised(model: Any) -> bool:
+def is_quantised(model: nn.Module) -> bool:
     return (
         bool(getattr(model, "is_quantized", False))
         or any(type(module).__module__.startswith("torch.ao.nn.quantized") for module in model.modules())
@@ -44,7 +44,7 @@ def is_spread(model: nn.Module) -> bool:
     )
 
 
-def is_plain(model: Any) -> bool:
+def is_plain(model: nn.Module) -> bool:
     """In fp32 and on one device, so that the engine may multiply by its weights itself."""
     return not is_rounded(model) and not is_spread(model)
 

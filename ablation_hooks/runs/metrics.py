@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+MARGINS = {"accuracy": 0.01, "macro_f1": 0.01, "logprob": 0.02, "calibrated": 0.01}
+"""A classifier's. That of `calibrated` is half that of `logprob`, since a cause is half of an effect or more."""
+
 
 @dataclass(frozen=True)
 class Metric:

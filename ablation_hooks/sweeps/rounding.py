@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.analysis.settings import MARGINS
 from ablation_hooks.conditions import BASELINE, NO_HEADS
 from ablation_hooks.engine.examples import Example
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.rounding import dithered, every_head
 from ablation_hooks.engine.runner import Runner
-from ablation_hooks.runs.metrics import Metric
+from ablation_hooks.runs.metrics import MARGINS, Metric
 from ablation_hooks.tasks.base import BaseTask
 
 _DRAWS = 3

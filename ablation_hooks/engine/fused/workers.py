@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
+from transformers import PreTrainedModel
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
@@ -16,7 +17,7 @@ _NARROWEST = 256
 
 
 def side_by_side(
-    compute: Callable[[Batch], Result], batches: Sequence[Batch], model: Any, *, calls_hook: bool = False
+    compute: Callable[[Batch], Result], batches: Sequence[Batch], model: PreTrainedModel, *, calls_hook: bool = False
 ) -> list[Result]:
     """Without gradients, and in the order of `batches`. A user's hook need not be thread-safe."""
     threads, compute = torch.get_num_threads(), torch.no_grad()(compute)
