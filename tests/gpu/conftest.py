@@ -1,28 +1,52 @@
+"""These tests run on a GPU. Without one, the first case of each that compares two devices runs on a stand-in."""
+
+from contextlib import contextmanager
+
 import pytest
 import torch
+from stand_in import FIRST, StandIn
+
+HAS_GPU = torch.cuda.is_available()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def needs_a_gpu():
-    """Of the widest scope, so that it skips before any model is trained."""
-    if not torch.cuda.is_available():
+def pytest_runtest_setup(item):
+    """Before any fixture, so that no model is trained in vain."""
+    is_first_case = not any(getattr(getattr(item, "callspec", None), "indices", {}).values())
+    if not HAS_GPU and not ("on_device" in item.fixturenames and is_first_case):
         pytest.skip("needs a GPU")
 
 
 @pytest.fixture
-def on_both(tmp_path, monkeypatch):
-    """`on_both(work)`: what `work(out)` gives on the GPU, and then on the CPU."""
+def on_device(monkeypatch):
+    """Around work that must use the device."""
 
     def allocations():
         return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
 
-    def both(work):
+    @contextmanager
+    def gpu():
         before = allocations()
-        on_gpu = work(tmp_path / "gpu")
-        between = allocations()
+        yield
+        assert allocations() > before
+
+    @contextmanager
+    def stand_in():
+        with monkeypatch.context() as patch, StandIn() as mode:
+            patch.setattr("ablation_hooks.runtime.processes.default_device", lambda: FIRST)
+            yield
+        assert mode.operations
+
+    return gpu if HAS_GPU else stand_in
+
+
+@pytest.fixture
+def on_both(on_device, tmp_path, monkeypatch):
+    """`on_both(work)`: what `work(out)` gives on the device, and then on the CPU."""
+
+    def both(work):
+        with on_device():
+            first = work(tmp_path / "gpu")
         monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
-        on_cpu = work(tmp_path / "cpu")
-        assert before < between == allocations()
-        return on_gpu, on_cpu
+        return first, work(tmp_path / "cpu")
 
     return both

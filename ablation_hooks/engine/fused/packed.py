@@ -27,6 +27,8 @@ from ablation_hooks.runtime.devices import device_of
 
 # The attention kernels copy a mask whose rows are not a multiple of this.
 _ALIGNMENT = 8
+# About the width at which a row's attention would cost as much as its products.
+_COSTLY_WIDTH = 2048
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Packing:
     """Copies of sequences in rows. Each group begins a row, and groups of the same sequences are laid out alike."""
 
     def __init__(self, groups: Sequence[Sequence[int]], lengths: np.ndarray, device: torch.device) -> None:
-        self.width, self._device = -(-int(lengths.max()) // _ALIGNMENT) * _ALIGNMENT, device
+        self.width, self._device = _best_width(tuple(lengths.tolist())), device
         self.first_rows, places = [0], []
         for group in groups:
             own, rows = _best_fit(tuple(lengths[list(group)].tolist()), self.width)
@@ -78,6 +80,14 @@ class Packing:
         """`[row, 1, query, key]`, to be added. Padding attends to padding."""
         copies = self.sent(self.copies[tokens]).view(-1, 1, self.width, 1)
         return copies.new_zeros((), dtype=dtype).where(copies == copies.mT, -torch.inf)
+
+
+@lru_cache(maxsize=1)
+def _best_width(lengths: tuple[int, ...]) -> int:
+    """A wider row is easier to fill, and its attention costs more."""
+    least = -(-max(lengths) // _ALIGNMENT) * _ALIGNMENT
+    widths = range(least, 2 * least + 1, _ALIGNMENT)
+    return min(widths, key=lambda width: _best_fit(lengths, width)[1] * width * (1 + width / _COSTLY_WIDTH))
 
 
 @lru_cache(maxsize=8)
