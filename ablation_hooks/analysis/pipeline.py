@@ -7,6 +7,7 @@ from typing import TypedDict, Unpack, overload
 from ablation_hooks.analysis.caveats import caveats
 from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.groups import GroupSource, groupings_of, read_groups
+from ablation_hooks.analysis.harness_logs import gathered
 from ablation_hooks.analysis.measures import available_measures, why_not_calibrated
 from ablation_hooks.analysis.reading import Source, read_scores
 from ablation_hooks.analysis.results import Analysis
@@ -46,7 +47,8 @@ def analyze(
 
     Args:
         source: A run, its folder, a DataFrame with the columns of `run.examples()`, or such a table as a CSV or
-            Parquet file. In a list, an inner list holds runs that differ only in the training seed.
+            Parquet file. In a list, an inner list holds runs that differ only in the training seed. The harness's
+            `--log_samples` folders or files in one list are the conditions of one run.
         measure: What languages and runs are compared by: logprob (the default), calibrated, accuracy, macro_f1 or
             sensitivity. Or one of a task's metrics (by default its first), or any numeric column of a table: by name,
             or as a `Metric` that gives its direction, unit, margin and weight.
@@ -64,7 +66,7 @@ def analyze(
     if by is not None and not (isinstance(by, str) and by.strip()):
         raise UserError(f"Cannot split by {by!r}. Name one column, such as by='genre'.")
     own_groups = read_groups(groups)
-    sets = [_listed(entry) for entry in _listed(source)]
+    sets = [gathered(_listed(entry)) for entry in gathered(_listed(source))]
     if not sets or not all(sets):
         raise UserError("There is nothing to analyse. Name a run's folder, or a table.")
 

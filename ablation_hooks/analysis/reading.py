@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.blocks import ANY_COLUMN, Names, natural_order, read_block
 from ablation_hooks.analysis.files import read_tables
+from ablation_hooks.analysis.harness_logs import HarnessLogs
 from ablation_hooks.analysis.metrics import among_declared, described, of_table
 from ablation_hooks.analysis.same_items import by_shared_items, why_unrelated
 from ablation_hooks.analysis.scores import PER_ITEM, Block, ItemScores
@@ -28,7 +29,7 @@ from ablation_hooks.runs.kept_columns import SHARED_ITEM
 from ablation_hooks.runs.metrics import Metric
 from ablation_hooks.runs.run import GROUPINGS, OWN_GROUPING, Run, load_run
 
-Source: TypeAlias = Run | pd.DataFrame | str | PathLike[str]
+Source: TypeAlias = Run | HarnessLogs | pd.DataFrame | str | PathLike[str]
 
 KEYS = ("language", "item", "condition")
 USUAL = (*KEYS, "label", "prediction", "logprob")
@@ -42,6 +43,9 @@ def read_scores(
     reader = _Reader(notes, measure, by and column_key(by))
     if isinstance(source, pd.DataFrame):
         return reader.read("table", [source])
+    if isinstance(source, HarnessLogs):
+        table, metrics, manifest = source.read(measure, notes)
+        return replace(reader.read(source.name, [table], metrics), manifest=manifest)
     if not isinstance(source, Run | str | PathLike):
         raise UserError(f"Cannot analyse a {type(source).__name__}. Give a run, a DataFrame, or the path of either.")
     path = source.path if isinstance(source, Run) else Path(source).expanduser()

@@ -12,7 +12,7 @@ import pandas as pd
 from ablation_hooks.analysis.agreement import agreement_table
 from ablation_hooks.analysis.effects import estimates, judged
 from ablation_hooks.analysis.intervals import Totals, q_values, t_interval
-from ablation_hooks.analysis.measures import available_measures, baseline_totals, level_measure
+from ablation_hooks.analysis.measures import available_measures, baseline_totals, level_measure, weights_of
 from ablation_hooks.analysis.metrics import described
 from ablation_hooks.analysis.profiles import Profiles, aligned
 from ablation_hooks.analysis.reliability import split_half
@@ -175,7 +175,9 @@ def _pooled(parts: list[Profiles], clusters: int) -> Profiles:
     sums, sizes = np.zeros((clusters, 2, len(conditions))), np.zeros((clusters, 2))
     for part in parts:
         used = np.unique(part.blocks["a"].clusters)
-        sums[used] += part.sums[:, :, pd.Index(part.conditions).get_indexer(conditions)]
-        sizes[used] += part.sizes
-    used = sizes[:, 0] > 0
+        weight = 1 if (own := weights_of(part.blocks["a"], part.measure)) is None else own.mean()
+        sums[used] += weight * part.sums[:, :, pd.Index(part.conditions).get_indexer(conditions)]
+        sizes[used] += weight * part.sizes
+    usual = sizes.sum() / sum(part.sizes.sum() for part in parts)
+    sums, sizes, used = sums / usual, sizes / usual, sizes[:, 0] > 0
     return replace(parts[0], conditions=conditions, sums=sums[used], sizes=sizes[used], blocks={})

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sources",
         nargs="*",
         metavar="DIR_OR_TABLE",
-        help="a run's folder, or a table of scores; several are compared",
+        help="a run's folder, or a table of scores; several are compared. Or the harness's --log_samples output",
     )
     add(
         "--out",

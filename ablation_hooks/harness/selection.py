@@ -15,10 +15,10 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
 from lm_eval.tasks import TaskManager
 from lm_eval.tasks._index import Entry, Kind
 
+from ablation_hooks.data.harness_tasks import ALIASES, language_keys
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.errors import UserError, one_line, unknown
 from ablation_hooks.harness.downloading import only_used_splits
-from ablation_hooks.harness.languages import ALIASES, language_keys
 
 _PLAIN_GROUP = {"group", "group_alias", "task", "aggregate_metric_list", "metadata"}
 _ALL = "the sweep's tasks"

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ablation_hooks.data.harness_tasks import LANGUAGES, stem
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Batch, Example, Tokenized
 from ablation_hooks.engine.executor import Scores
@@ -128,9 +129,9 @@ class MultipleChoice(BaseTask):
             )
         if self.settings.num_fewshot and (fixed := [task.config.task for task in tasks if not task.config.num_fewshot]):
             yield f"{fixed[0]} fixes num_fewshot at 0, so it ignores --num-fewshot, as it does in the harness."
-        if len(tasks) > 1 and self._tasks.keys() - languages.LANGUAGES.keys():
+        if len(tasks) > 1 and self._tasks.keys() - LANGUAGES.keys():
             yield "Not every task stands for a language of its own; the report's languages are then tasks."
-        elif len({languages.stem(task.config.task) for task in tasks}) > 1:
+        elif len({stem(task.config.task) for task in tasks}) > 1:
             yield "The languages come from different tasks, so a difference between two may be one between tasks."
         yield self._pairing.warning
 
@@ -139,7 +140,7 @@ class MultipleChoice(BaseTask):
         gold = [question.gold for question in questions]
         prompts = [digest(*(instance.args for instance in question.instances)) for question in questions]
         return Sample(
-            languages.LANGUAGES.get(key, {"name": task.config.task}),
+            LANGUAGES.get(key, {"name": task.config.task}),
             languages.clusters(task, len(questions)),
             digest(prompts, gold, scoring_digest(task)),
             self._pairing.alignments[key],

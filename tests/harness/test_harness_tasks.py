@@ -18,7 +18,7 @@ from tiny import ROOT
 
 from ablation_hooks import UserError, analyze, load_run, sweep
 from ablation_hooks.cli.main import main
-from ablation_hooks.harness.languages import LANGUAGES, language_keys
+from ablation_hooks.data.harness_tasks import LANGUAGES, language_keys
 from ablation_hooks.report.sweep.methods import paragraph
 
 THEIRS = Path(lm_eval.tasks.__file__).parent

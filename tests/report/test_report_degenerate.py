@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from report_tools import NOT_A_NUMBER, flowing, log_console, short_report, table_rows
+from report_tools import NOT_A_NUMBER, flowing, log_console, run_report, short_report, table_rows
 
-from ablation_hooks import analyze, load_run
+from ablation_hooks import Metric, UserError, analyze, load_run
 from ablation_hooks.report.document import Table
 from ablation_hooks.report.render.data import to_csv, to_json
 from ablation_hooks.report.render.latex import to_latex
@@ -231,3 +231,38 @@ def test_replicates_and_runs_that_share_nothing():
     report = rendered([[model.examples(0), model.examples(1)], apart])
     assert "They differ only in the training seed." in report.text
     assert re.search(r"No difference in accuracy for table and table 3.*no item of any language in common", report.text)
+
+
+def loss_table(factor=1.0, name="loss"):
+    """Ablating L1H2 raises the loss, and ablating L0H3 lowers it."""
+    rows = Simulation(("de", "en", "es", "fr"), 90, 3, 4, ("single", "all-but-one"), universal=0.01).examples()
+    loss = rows["condition"].astype(str).map({"L1H2": 0.3, "L0H3": -0.2}).fillna(0) - rows["logprob"]
+    return rows[["language", "item", "cluster", "condition"]].assign(**{name: factor * loss}, tokens=2)
+
+
+@pytest.mark.parametrize(("factor", "runs", "unit"), [(1e-6, 1, "× 1e-6 nats"), (1e6, 2, "× 1e6 nats")])
+def test_a_metric_keeps_its_name_unit_and_direction_in_every_medium(factor, runs, unit):
+    name = "my {loss}/%"
+    result = rendered([loss_table(factor, name)] * runs, measure=Metric(name, False, "nats"))
+    everything = " ".join([result.text, *result.tables.values(), json.dumps(result.numbers)])
+    assert not re.search(r"accura|\bacc\.|\bpoints?\b|log-?prob|calibrat", everything, re.IGNORECASE)
+    assert "chance" not in (result.text + result.numbers["methods"]).lower()
+    assert f"{name} ({unit}; lower is better)" in result.text
+    assert all(re.fullmatch(r"[\w-]+", file) for file in result.tables)
+    if runs == 1:
+        assert "Ablating hurts for L1H2" in result.text and "The largest harm seen is that of L1H2" in result.text
+        assert "2% of the standard deviation" in result.text and "The cause of an effect is unknown" in result.text
+
+
+def test_flags_describe_a_column_and_red_is_worse(tmp_path, monkeypatch):
+    shown = []
+    monkeypatch.setattr("ablation_hooks.cli.report.present", lambda document, *_: shown.append(document))
+    loss_table().to_parquet(path := tmp_path / "loss.parquet")
+    run_report(path, "--measure=loss", "--lower-is-better", "--unit=nats", "--weight=tokens", "--summed")
+    mean = loss_table().query("condition == 'baseline'")["loss"].mean() / 2
+    assert re.search(rf"loss is {str(mean)[:4]}\d* nats", shown[0].findings[0])
+    (chart,) = next(part for part in shown[0].files() if part.name == "effects-single-loss-all").panels
+    red, _, blue = bytes.fromhex(chart.scale.color(chart.values[1, 2])[1:])
+    assert chart.values[1, 2] > 0 and red > 2 * blue
+    with pytest.raises(UserError, match="Name it with --measure"):
+        run_report(path, "--lower-is-better")

@@ -1,6 +1,7 @@
 """`sweep(score=...)` and `register_task`, against scores computed by hand."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,9 @@ import tiny_models
 import torch
 from tiny import classifier, demo_rows, save_checkpoint, surgery_logits, tokenizer
 
-from ablation_hooks import Metric, Task, UserError, ablate, load_run, register_task, sweep
+from ablation_hooks import Metric, Task, UserError, ablate, analyze, load_run, register_task, sweep
 from ablation_hooks.cli.main import main
+from ablation_hooks.report.sweep.contents import short_document
 
 pytestmark = pytest.mark.filterwarnings("error:The fast sweep")
 
@@ -198,6 +200,25 @@ def test_a_hook_may_be_a_function_and_is_told_the_tokens(tmp_path):
         torch.testing.assert_close(model(**encoding).logits[0], logits)
     with pytest.raises(UserError, match="--hook"):
         swept(tmp_path, model, data={"en": pairs}, hook=lambda z, site: z / 3)
+
+
+def test_metrics_named_like_a_classifiers_measures_are_analysed_and_reported_as_declared(tmp_path):
+    names = ["calibrated", "logprob", "accuracy", "sensitivity", "score", "Item"]
+
+    def score(outputs, batch):
+        values = {name: margin(outputs, batch) * (place + 1) + 5 for place, name in enumerate(names)}
+        return values | {"tokens": batch["attention_mask"].sum(dim=1)}
+
+    metrics = [Metric("calibrated"), Metric("logprob", False, "nats", weight="tokens", summed=True)]
+    run = swept(tmp_path, score=score, metrics=metrics, grid="single")
+    analysis, summary = analyze(run), run.summary().set_index(["language", "condition"])
+    assert analysis.measures == names
+    for name, rows in analysis.effects.set_index(["language", "condition"]).groupby("measure"):
+        np.testing.assert_allclose(rows["estimate"], summary.loc[rows.index, f"delta_{name}"], atol=1e-12)
+    for measure in (None, Metric("logprob", unit="bits")):
+        document = short_document(analyze(run, measure=measure))
+        assert "For logprob, lower is better" in document.findings[0]
+        assert not re.search("points|chance|log-prob|needed|temperature", " ".join(document.findings))
 
 
 def test_a_plugin_file_adds_a_task_with_its_own_flags(tmp_path, monkeypatch, capsys):
