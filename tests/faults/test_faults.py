@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import resource
 import signal
 import socket
@@ -45,6 +46,17 @@ def faulty(z, site):
             while not (run / "go").exists():
                 time.sleep(0.02)
     return z * 0
+"""
+TASK = """
+from ablation_hooks import Task, register_task
+
+@register_task("own")
+class Own(Task):
+    def examples(self):
+        return {code: ["The garden" + " is empty" * n for n in range(8)] for code in ("en", "de")}
+
+    def score(self, outputs, batch):
+        return outputs.logits[:, 0]
 """
 
 
@@ -138,6 +150,19 @@ def test_when_one_of_four_ranks_dies_with_no_launcher_to_see_it_the_others_end(d
     assert all("Finished work is kept" in message for message in messages)
     assert dying == 0 or any("Process 2 of 4 has died" in message for message in messages)
     assert_same_rows(sweep(out=out, **given), undisturbed)
+
+
+def test_two_ranks_share_a_plugins_task_and_equal_one(given, tmp_path):
+    (tmp_path / "own.py").write_text(TASK)
+    options = {"model": given["model"], "task": "own", "plugins": tmp_path, "grid": "layer", "hook": "mean"}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+    with ExitStack() as stack:
+        shared = options | {"out": tmp_path / "two"}
+        ranks = [stack.enter_context(started(tmp_path / n, shared, RANK=n, LOCAL_RANK=n, **group)) for n in "01"]
+        (status, output), (other, _) = (rank.ended() for rank in ranks)
+    assert (status, other) == (0, 0) and re.search(r"Examples by process: [1-9]\d*, [1-9]", output), output
+    assert_same_rows(load_run(tmp_path / "two"), sweep(out=tmp_path / "one", **options))
 
 
 def test_a_full_disk_is_named_and_keeps_finished_work(start, resumes):
