@@ -1,6 +1,7 @@
 """Short digests that are the same in every process: seeds, and fingerprints of tensors and code."""
 
 import ast
+import dis
 import linecache
 import re
 from argparse import Namespace
@@ -44,7 +45,8 @@ def source_digest(source: bytes, portable: bool = True) -> str:
 def code_digest(code: object, portable: bool = True) -> str:
     """Of a function or a class, and of the values and neighbouring functions that it reads. It serves for data too."""
     seen: set[int] = set()
-    home = getattr(getattr(code, "func", code), "__module__", None)
+    is_data = portable and not callable(code)
+    home = None if is_data else getattr(getattr(code, "func", code), "__module__", None)
 
     def describe(value: Any) -> Iterator[object]:
         if isinstance(value, str | bytes | int | float | range | slice | Enum | PurePath | None):
@@ -54,7 +56,9 @@ def code_digest(code: object, portable: bool = True) -> str:
         elif isinstance(value, tuple):
             for member in value:
                 yield from describe(member)
-        elif hasattr(type(value), "detach"):
+        elif portable and isinstance(value, re.Pattern):
+            yield value.pattern, value.flags
+        elif hasattr(type(value), "detach") and hasattr(type(value), "cpu"):
             yield tensor_digest(value)
         elif hasattr(type(value), "__array__"):
             yield value.__array__().tolist()
@@ -83,7 +87,6 @@ def code_digest(code: object, portable: bool = True) -> str:
             return tuple(value.state_dict().items())
         if portable and isinstance(value, Mapping):
             return tuple(value.items())
-        is_data = portable and not callable(code)
         if is_data and not hasattr(value, "__dict__"):
             return re.sub(r" at 0x\w+", "", repr(value))
         if is_data or isinstance(value, Namespace | SimpleNamespace) or is_dataclass(type(value)):
@@ -95,12 +98,16 @@ def code_digest(code: object, portable: bool = True) -> str:
 
 def _reads(function: FunctionType, portable: bool) -> tuple[Any, ...]:
     names = [name for code in _nested(function.__code__) for name in code.co_names]
+    if portable:
+        # Not attributes: `outputs.logits` does not read a global named `logits`.
+        steps = (step for code in _nested(function.__code__) for step in dis.get_instructions(code))
+        names = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
     return (
         function.__code__,
         function.__defaults__,
         *(function.__kwdefaults__ or {}).items(),
         *(cell.cell_contents for cell in function.__closure__ or () if not repr(cell).endswith("empty>")),
-        *(function.__globals__.get(name) for name in (sorted(set(names)) if portable else names)),
+        *(function.__globals__.get(name) for name in names),
     )
 
 

@@ -93,10 +93,10 @@ def _language_column(
     """One that the task does not name, but that holds languages by its name or by its cells."""
     used = [theirs for own, theirs in chosen.items() if not own.startswith(KEPT)]
     others = [name for name in names if name not in used] if task.language not in chosen else []
-    for name in sorted(others, key=lambda name: column_key(name) not in LANGUAGE_COLUMNS):
-        if column_key(name) in LANGUAGE_COLUMNS or are_languages(cells(name)):
-            return pd.Series([plain(cell) for cell in cells(name)], name=name)
-    return None
+    found = [name for name in others if column_key(name) in LANGUAGE_COLUMNS or are_languages(cells(name))]
+    columns = [pd.Series([plain(cell) for cell in cells(name)], name=name) for name in found]
+    # Of `src_lang` and `tgt_lang`, the one that varies is the one that could be mixed up.
+    return min(columns, key=lambda own: (column_key(own.name) not in LANGUAGE_COLUMNS, own.nunique() < 2), default=None)
 
 
 def _spellings(task: TaskConfig) -> dict[str, str]:

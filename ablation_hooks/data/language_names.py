@@ -55,6 +55,9 @@ def are_languages(values: Iterable[object]) -> bool:
             distinct.add(value)
         elif value is not None and value == value:
             return False
+    # Most codes of countries are also a language's. These are not.
+    if distinct & {"US", "USA", "GB", "AU"}:
+        return False
     names = set(map(folded, distinct)) - _MISSING
     # `no` is Norwegian, but more often an answer.
     return sum(bool(iso_code(name)) for name in names - {"no"}) > len(names - {"no"}) / 2

@@ -62,7 +62,8 @@ def checked(task: TaskConfig, table: RawTable, by_split: bool) -> Rows:
     cure = f"Every row needs one of {', '.join(task.labels)}{numbers}; or -, if it has no gold label."
     cure += " A task's `label_aliases` adds spellings."
     about["label"] = _read(table, task.label, lambda text: label_index(task, text), "label", cure).astype(int)
-    is_named = hasattr(table.rows.features[task.label], "names")
+    # `class_encode_column` names numbers after themselves.
+    is_named = not all(name.lstrip("-").isdecimal() for name in getattr(table.rows.features[task.label], "names", ()))
     about["numbered"] = _read(table, task.label, lambda text: text.isdecimal() and not is_named).astype(bool)
     about["minus_one"] = _read(table, task.label, lambda text: text == "-1" and not is_named).astype(bool)
     for key, column in (("id", task.id), ("cluster", task.cluster)):

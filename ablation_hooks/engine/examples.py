@@ -76,12 +76,17 @@ class Batch(Mapping[str, Tensor]):
     inputs: dict[str, Tensor]
     encoded: Sequence[Example]
     targets: Targets | None = field(repr=False)
+    pad: int
+    """The token id of the padding."""
 
     @classmethod
     def of(cls, examples: Sequence[Example], model: PreTrainedModel) -> "Batch":
         rows = [each for example in examples for each in example.sequences]
         pad = getattr(model.config.get_text_config(), "pad_token_id", None)
-        fills = dict.fromkeys(("input_ids", "decoder_input_ids"), max(pad or 0, 0)) | {"labels": -100}
+        if pad is None or pad < 0:
+            last = {int(row.inputs["input_ids"][-1]) for row in rows}
+            pad = min(set(range(len(last) + 1)) - last)
+        fills = dict.fromkeys(("input_ids", "decoder_input_ids"), pad) | {"labels": -100}
         inputs = {name: _padded([row.inputs[name] for row in rows], fills.get(name, 0)) for name in rows[0].inputs}
         for ids, mask in (("input_ids", "attention_mask"), ("decoder_input_ids", "decoder_attention_mask")):
             if ids in inputs and mask not in inputs:
@@ -89,7 +94,7 @@ class Batch(Mapping[str, Tensor]):
         if (visible := inputs["attention_mask"]).dim() == 3:
             inputs["attention_mask"] = (~visible * torch.finfo(model.dtype).min)[:, None].to(model.dtype)
         inputs = {name: value.to(device_of(model), non_blocking=True) for name, value in inputs.items()}
-        return cls(inputs, examples, _targets(rows, device_of(model)))
+        return cls(inputs, examples, _targets(rows, device_of(model)), pad)
 
     @property
     def examples(self) -> list[Any]:
@@ -129,6 +134,7 @@ class Copies:
             {name: self.gathered(value) for name, value in source.items()},
             [source.encoded[example] for example in examples],
             source.targets and Targets(*map(self.gathered, source.targets)),
+            source.pad,
         )
 
     def gathered(self, cached: Any) -> Any:

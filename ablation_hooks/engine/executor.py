@@ -47,6 +47,7 @@ class Scores(dict[str, Tensor]):
 class Scoring(Protocol):
     """The part of a task that the engine sees. `tasks.base.Task` documents it."""
 
+    allows_padding: bool
     reads_first_position: bool
 
     @property
@@ -123,10 +124,10 @@ def forward(model: Any, inputs: Any) -> Any:
     """The model's own forward pass, without a cache of keys and values."""
     config = model.config.get_text_config()
     with ExitStack() as restore:
-        # A decoder's classifier refuses several rows without a padding token. This one matches no token.
+        # A decoder's classifier refuses several rows without a padding token. No row ends in the batch's own.
         if "ForSequence" in type(model).__name__ and getattr(config, "pad_token_id", 0) is None:
             restore.callback(setattr, config, "pad_token_id", None)
-            config.pad_token_id = -1
+            config.pad_token_id = getattr(inputs, "pad", -1)
         outputs = model(**inputs, **({"use_cache": False} if getattr(config, "use_cache", False) else {}))
     # Or a task's own arithmetic would be in bf16 too, where a sum of log-probabilities has two digits.
     for name, value in list(outputs.items()) if isinstance(outputs, dict) else ():

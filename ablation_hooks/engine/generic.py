@@ -39,7 +39,7 @@ class Generic(Executor):
     name = "generic"
 
     def __init__(self, task: Scoring, *, pads: bool = True) -> None:
-        """Unless it `pads`, a batch holds the copies of one example."""
+        """Unless it `pads`, only examples of one shape share a batch."""
         super().__init__(task)
         self.pads, self.readout = pads, Readout(task.model)
         self.blocks = [place.block for place in places_of(task.model).values()]
@@ -62,11 +62,15 @@ class Generic(Executor):
         def fits(group: list[int]) -> bool:
             rows = [each for place in group for each in compact[place].sequences]
             padded, is_alike = len(rows) * max(map(len, rows)), len({tuple(each.inputs) for each in rows}) == 1
+            shapes = {
+                tuple(own.shape for each in compact[place].sequences for own in each.inputs.values()) for place in group
+            }
+            is_alike = is_alike and (self.pads or len(shapes) == 1)
             return is_alike and padded * copies <= budget and padded <= (1 + padding) * sum(map(len, rows))
 
         groups: list[list[int]] = []
         for place in sorted(range(len(examples)), key=lambda place: len(compact[place])):
-            if self.pads and groups and fits([*groups[-1], place]):
+            if groups and fits([*groups[-1], place]):
                 groups[-1].append(place)
             else:
                 groups.append([place])

@@ -33,8 +33,8 @@ def fast_executors(task: Scoring, examples: Sequence[Example]) -> Iterator[Calla
     """The fastest first."""
     if Fused.fits(task.model):
         yield partial(Fused, task)
-    # The trial needs two lengths to show that the task is blind to padding.
-    if len(examples) > 1:
+    # The trial needs two lengths to show that the model is blind to padding.
+    if task.allows_padding and len(examples) > 1:
         yield partial(Generic, task)
     yield partial(Generic, task, pads=False)
 
@@ -82,9 +82,10 @@ class Trial:
         ends = {each.name: each for grid in grids.values() for each in (grid[0], grid[-1])}
         self._conditions = [NO_HEADS, *ends.values()]
         check_reach(task.model, shortest, {layer for each in self._conditions for layer in each.heads})
-        self.expected = self._looped()
-        effect = (self.expected - self.expected[0]).abs().max()
-        self._tolerance = float(_OF_SIZE * self.expected.abs().max() + _OF_EFFECT * effect)
+        looped = self._looped()
+        self.expected = looped.table()
+        # Each score has its own, or a large one would hide an error in a small one.
+        self._tolerance = Scores({name: _tolerance(values) for name, values in looped.items()}).table()
         self._noise = self._loop_noise() if is_rounded(task.model) else None
 
     def passed(self, executor: Executor, precision: str) -> Runner:
@@ -95,9 +96,7 @@ class Trial:
         # The last one twice, since a real batch stacks conditions.
         rows = [*range(len(self._conditions)), -1]
         pairs, expected = [Pair(len(examples) - 1, self._conditions[row]) for row in rows], self.expected[rows]
-        difference = float((begun.scores(pairs, "fp32", runner.budget).table() - expected).abs().max())
-        if not difference <= self._allowed:
-            raise ArithmeticError(f"its scores differ from the model's own by {difference:.2g}")
+        _compare(begun.scores(pairs, "fp32", runner.budget).table(), expected, self._allowed)
         if self._noise is not None:
             self._compare_in_its_batch(begun, runner.budget)
         if runner.precision != "fp32":
@@ -113,15 +112,15 @@ class Trial:
 
     def check_loop(self) -> None:
         """A failed trial may be the reference's fault."""
-        if not (difference := float((self._looped() - self.expected).abs().max())) <= self._allowed:
+        if not ((differences := (self._looped().table() - self.expected).abs()) <= self._allowed).all():
             raise UserError(
-                f"The same example scores differently from one pass to the next, by {difference:.2g}, and that noise "
-                "would pass for the heads' effects. Remove what is random from the model, the score or the hook, or "
-                "seed it by the example."
+                f"The same example scores differently from one pass to the next, by {differences.max():.2g}, and that "
+                "noise would pass for the heads' effects. Remove what is random from the model, the score or the hook, "
+                "or seed it by the example."
             )
 
     @property
-    def _allowed(self) -> float:
+    def _allowed(self) -> Tensor:
         return self._tolerance + _OF_NOISE * (self._noise or 0)
 
     def _loop_noise(self) -> float:
@@ -146,13 +145,11 @@ class Trial:
         # Some GPU kernels add in another order each time.
         repeated = float((whole_pass(NO_HEADS) - expected[: len(begun.examples)]).abs().max())
         pairs = [Pair(place, condition) for condition in self._conditions for place in range(len(begun.examples))]
-        difference = float((begun.scores(pairs, "fp32", budget).table() - expected).abs().max())
-        if not difference <= (self._allowed if repeated else self._tolerance):
-            raise ArithmeticError(f"its scores differ from the model's own by {difference:.2g}")
+        _compare(begun.scores(pairs, "fp32", budget).table(), expected, self._allowed if repeated else self._tolerance)
 
-    def _looped(self) -> Tensor:
+    def _looped(self) -> Scores:
         begun = Loop(self._task).begin(self.examples[-1:], self._intervention, "fp32")
-        return begun.scores([Pair(0, condition) for condition in self._conditions], "fp32", 1).table()
+        return begun.scores([Pair(0, condition) for condition in self._conditions], "fp32", 1)
 
 
 @torch.no_grad()
@@ -171,6 +168,18 @@ def check_reach(model: Any, example: Example, layers: set[Layer]) -> None:
     for layer in sorted(layers):
         if all(map(torch.equal, outputs([layer]), intact)):
             raise not_ablated(layer)
+
+
+def _tolerance(values: Tensor) -> Tensor:
+    """In the shape of one row."""
+    values = values.double()
+    allowed = _OF_SIZE * values.abs().max() + _OF_EFFECT * (values - values[0]).abs().max()
+    return allowed.expand_as(values[:1])
+
+
+def _compare(scores: Tensor, expected: Tensor, allowed: Tensor) -> None:
+    if not ((differences := (scores - expected).abs()) <= allowed).all():
+        raise ArithmeticError(f"its scores differ from the model's own by {differences.max():.2g}")
 
 
 def _pads(longer: Example, shorter: Example) -> bool:

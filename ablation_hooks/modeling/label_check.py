@@ -87,7 +87,9 @@ def order_warning(
         or_data = " Or the data numbers its labels in another order than the task: then write them as names." * numbered
         # Where the user and the checkpoint agree, the data may be made to fool the model.
         if found.is_conclusive and not (given and order == named):
-            raise UserError(f"The label order is wrong: {scores} Give that order.{or_data}")
+            fooled = f" If the data is made to fool models, keep the order by --label-order {','.join(order)}."
+            cure = f"Give that order.{or_data}{fooled * (order == named)}"
+            raise UserError(f"The label order is wrong: {scores} {cure}")
         warning = f"The label order may be wrong: {scores}{or_data}"
     else:
         warning = None

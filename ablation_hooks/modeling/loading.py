@@ -240,6 +240,9 @@ def _weights_digest(model: nn.Module) -> str:
     """Taken before an adapter is merged, since that rounds differently from machine to machine."""
     # PEFT keeps the random classifier that its own replaces.
     weights = [(key, own) for key, own in weight_digests(model) if ".original_module." not in key]
+    if (inner := unwrapped(model)).base_model is inner:
+        # A bare encoder that is loaded from a masked LM has a random pooler.
+        weights = [(key, own) for key, own in weights if "pooler." not in key]
     adapters = [(each.scaling, each.active_adapters) for each in model.modules() if hasattr(each, "lora_A")]
     config = unwrapped(model).config
     shape = [getattr(config, key, None) for key in ("model_type", "num_attention_heads", "hidden_act", "activation")]

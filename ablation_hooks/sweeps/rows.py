@@ -76,13 +76,18 @@ def check_stored_scores(folder: Path, task: BaseTask, intervention: Intervention
     """A fingerprint cannot see other modules and files that a score reads, so one stored baseline is computed again."""
     for language, path in ((code, path) for code in task.samples for path in unit_paths(folder, code)):
         try:
-            stored = read_units([path]).query("condition == @BASELINE").iloc[0]
+            rows = read_units([path])
         except DamagedUnit:
             continue
+        stored = rows[rows["condition"] == BASELINE].iloc[0]
         now = scored_rows(task, Runner(Loop(task)), language, {int(stored["item"]): [NO_HEADS]}, intervention).iloc[0]
         # Devices round differently.
         sizes = {each.name: stored[each.weight] for each in task.metrics if each.summed and each.weight}
         allowed = {name: 1e-5 + _OF_NOISE * noise.get(name, 0) * sizes.get(name, 1) for name in _numbers(task)}
+        # A distance from the intact model is zero in the baseline, but for rounding.
+        allowed = {
+            name: atol + 2e-3 * np.ptp(rows.loc[rows["item"] == stored["item"], name]) for name, atol in allowed.items()
+        }
         changed = [name for name, atol in allowed.items() if not np.isclose(now[name], stored[name], 2e-3, atol)]
         what = "its scores ({} of item {} was {:.6g}, and is {:.6g} now)"
         refuse_differences(folder, "a run", (what.format(n, stored["item"], stored[n], now[n]) for n in changed[:1]))
@@ -101,5 +106,5 @@ def _refuse_non_finite(rows: pd.DataFrame, columns: list[str], intervention: Int
             raise UserError(
                 f"{culprit}{f' or the score {column!r}' * (column != 'logprob')} gave NaN or infinity on item "
                 f"{first['item']} of {first['language']}, under {first['condition']}. That result was not stored; "
-                "fix the cause and run again."
+                "fix the cause and run again, with a new --out if that changes the code or the data."
             )

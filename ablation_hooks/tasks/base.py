@@ -48,6 +48,8 @@ class BaseTask:
     """A task without any stores a classifier's columns `score` and `logprob`."""
     fast_precisions: Sequence[str] = ()
     """Those that `--dtype auto` may take. None, unless `decision_gap` finds every score that rounding could flip."""
+    allows_padding = True
+    """Whether its scores are known to ignore padding. A trial on one example cannot show that."""
     reads_first_position = False
     """Whether the model's head reads nothing else of an encoder's last layer."""
     is_hook_positionwise = False

@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 
 from ablation_hooks.data.definition import is_language
+from ablation_hooks.data.gold import plain
+from ablation_hooks.data.keeping import check_names, kept
 from ablation_hooks.data.registry import get_task
-from ablation_hooks.data.text import read_lines
+from ablation_hooks.data.text import column_key, read_lines
 from ablation_hooks.digests import code_digest, digest
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.executor import Scores
@@ -32,6 +34,8 @@ from ablation_hooks.runs.units import RESERVED
 from ablation_hooks.tasks.base import BaseTask, Model, Sample
 from ablation_hooks.tasks.tokenizing import decoder_inputs, tokenized
 
+_DECODED = 64
+
 
 class Task(BaseTask):
     """Override `examples` and `score`, and `encode` unless an example is a text or a pair of texts.
@@ -45,6 +49,8 @@ class Task(BaseTask):
     auto_class: Any = None
     """Loads a model that is given by name, as `AutoModel` does. By default, the class that it was saved from."""
 
+    allows_padding = False
+
     def examples(self) -> Mapping[str, Sequence[Any]]:
         """By language. An example can be anything, and its place in the list is its `item`."""
         raise UserError(f"{type(self).__name__} has no method `examples`. Give it one that returns them by language.")
@@ -57,8 +63,14 @@ class Task(BaseTask):
     def encode(self, example: Any) -> Mapping[str, Any] | Sequence[Mapping[str, Any]]:
         """The model's inputs, without padding; or a list of such, which become neighbouring rows of the batch."""
         texts = [example] if isinstance(example, str) else example
-        if not isinstance(texts, tuple | list) or len(texts) not in (1, 2) or {*map(type, texts)} != {str}:
+        if (
+            not isinstance(texts, tuple | list)
+            or len(texts) not in (1, 2)
+            or not all(isinstance(t, str) for t in texts)
+        ):
             raise UserError(f"An example is {example!r:.80}. Give a text, a pair of texts, or a task with `encode`.")
+        if hasattr(self.tokenizer, "src_lang"):
+            raise UserError("This tokenizer tags a text with its language. Give an `encode` that sets its src_lang.")
         limit = {"truncation": True, "max_length": self.max_length}
         if not self.model.config.is_encoder_decoder or head_kind([type(self.model).__name__]):
             return self.tokenizer(*texts, **limit)
@@ -106,6 +118,10 @@ class Task(BaseTask):
                 sequences = [tokenized(each, self.tokenizer) for each in parts]
                 if (longest := max(len(each.inputs["input_ids"]) for each in sequences)) > self.max_length:
                     raise UserError(f"It has {longest:,} tokens, and the limit is {self.max_length:,}. Truncate it.")
+                if any("scored" in each for each in parts) and not any(each.scored for each in sequences):
+                    raise UserError("Its `scored` is empty. Leave out examples that have no token to score.")
+                if sequences[0].scored and self.model.get_output_embeddings() is None:
+                    raise UserError(f"`scored` needs a language model, and this is {type(self.model).__name__}.")
             except (TypeError, ValueError, AttributeError, RuntimeError) as error:
                 raise UserError(f"Item {item} of {language} cannot be encoded. {error}") from error
             examples.append(Example(language, item, sequences, value))
@@ -136,6 +152,7 @@ class Task(BaseTask):
         clusters = {code: digest(sample.clusters.tolist()) for code, sample in self.samples.items()}
         scoring = {"scoring": self._plugin.fingerprint()} if self._plugin else {}
         self.metrics = self._all_metrics()
+        self._refuse_kept_texts()
         return description | {
             "settings": {"max_length": self.max_length},
             "task": self._name,
@@ -166,7 +183,15 @@ class Task(BaseTask):
             return None
         if not all(isinstance(example, Mapping) and set(names) <= example.keys() for example in examples):
             raise UserError(f"--keep needs examples that are mappings with the keys {', '.join(names)}.")
-        return pd.DataFrame(examples, columns=names)
+        check_names(names, ())
+        columns = {name: [plain(example[name]) for example in examples] for name in names}
+        return pd.DataFrame(kept(columns, [""] * len(examples)))
+
+    def _refuse_kept_texts(self) -> None:
+        for code, columns in ((code, own.columns) for code, own in self.samples.items() if own.columns is not None):
+            some = self.encoded(code, range(min(len(columns), _DECODED)))
+            texts = [self.tokenizer.decode(torch.cat([s.inputs["input_ids"] for s in each.sequences])) for each in some]
+            kept({name: columns[name][: len(some)].fillna("").tolist() for name in columns}, texts)
 
     @torch.no_grad()
     def _all_metrics(self) -> list[Metric]:
@@ -176,9 +201,10 @@ class Task(BaseTask):
         for count in (1, 2):
             batch = Batch.of(example * count, self.model)
             scores = self.scores(Readout(self.model).outputs(batch), batch)
+        taken = [*RESERVED, *map(column_key, self.settings.keep), *(f"delta_{name}" for name in scores)]
         for name, values in scores.items():
-            if not isinstance(name, str) or not name[:1].isalpha() or name in RESERVED:
-                raise UserError(f"A score cannot be named {name!r}. Begin with a letter; taken: {', '.join(RESERVED)}.")
+            if not isinstance(name, str) or not name[:1].isalpha() or name in taken:
+                raise UserError(f"A score cannot be named {name!r}. Begin with a letter; taken: {', '.join(taken)}.")
             if not values.isfinite().all():
                 raise UserError(
                     f"The score {name!r} is NaN or infinite on item {example[0].item} of {language}, with no head "

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ablation_hooks.tasks.custom import Task
 
 Kind = TypeVar("Kind", bound=type)
+_OVERRIDABLE = {"examples", "clusters", "encode", "score", "metrics", "parallel", "auto_class"}
 _TYPES = (str, int, float, bool)
 
 
@@ -92,6 +93,9 @@ def register_task(name: str) -> Callable[[Kind], Kind]:
 
         if not (isinstance(task, type) and issubclass(task, Task)):
             raise UserError(f"register_task takes a subclass of ablation_hooks.Task, not {task!r}.")
+        own = {key for each in task.__mro__ if each not in Task.__mro__ for key in vars(each) if key[0] != "_"}
+        if taken := sorted(own & {*dir(Task), "samples", "loaded", "settings"} - _OVERRIDABLE):
+            raise UserError(f"The task {name!r} defines `{taken[0]}`, which the sweep uses itself. Rename it.")
         register(TaskPlugin(name=name, file=file_of(scope), task=task), scope)
         return task
 

@@ -26,6 +26,10 @@ def tokenized(encoding: Mapping[str, Any], tokenizer: Any, row: int | None = Non
                 f"The input {name} has the shape {list(values.shape)}. Give a number for each of one sequence's "
                 "tokens; an example of several sequences is a list of such mappings."
             )
+    length = len(inputs.get("decoder_input_ids", ids))
+    if outside := [position for position, _ in scored if not -length <= position < length]:
+        raise UserError(f"`scored` has the position {outside[0]}, in {length} tokens. They count from 0.")
+    scored = [(position % length, token) for position, token in scored]
     if "attention_mask" in inputs and not inputs["attention_mask"].all():
         raise UserError("An example is padded. Tokenize without padding: the sweep pads each batch.")
     if fast := getattr(encoding, "encodings", None):

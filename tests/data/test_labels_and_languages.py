@@ -3,6 +3,7 @@
 import json
 import unicodedata
 
+import datasets
 import pandas as pd
 import pytest
 from data_tools import quoted, read, rows_of, saved, with_languages
@@ -152,3 +153,21 @@ def test_a_run_raises_no_alarm_of_spelling_but_names_a_stray_language_of_its_gro
     notes = " ".join(analysis.notes)
     assert "spell both" not in notes and "names eng, which run lacks. It gives no group to en" in notes
     assert analysis.groupings["group"] == {"français": "south"}
+
+
+def test_minus_one_is_no_missing_label_under_names_that_are_numbers(tmp_path):
+    rows = [row | {"label": item % 3 - 1} for item, row in enumerate(demo_rows("en"))]
+    datasets.Dataset.from_list(rows).class_encode_column("label").save_to_disk(tmp_path / "test")
+    with pytest.raises(UserError, match="label_aliases"):
+        read(tmp_path / "test")
+
+
+def test_of_two_language_columns_the_one_that_varies_counts(tmp_path):
+    rows = [row | {"src_lang": "en", "tgt_lang": code} for code in ("en", "de") for row in demo_rows(code)]
+    with pytest.raises(UserError, match="tgt_lang"):
+        read(saved(tmp_path / "table.csv", quoted(rows)), ["en"])
+
+
+def test_countries_are_not_languages(tmp_path):
+    rows = [row | {"country": ["CA", "UK", "US"][item % 3]} for item, row in enumerate(demo_rows("en"))]
+    assert list(read(saved(tmp_path / "table.csv", quoted(rows)), ["en"])) == ["en"]

@@ -87,7 +87,7 @@ PAIRS = {"en": list(zip(TEXTS["en"], TEXTS["en"][1:] + TEXTS["en"][:1], strict=T
 CASES = {
     "classification": (tiny.classifier, xnli, ["fused", "generic", "unpadded"]),
     "classification-deberta": (partial(tiny.classifier, "deberta-v2"), xnli, ["fused", "generic"]),
-    "classification-gpt2": (decoder_classifier, xnli, ["unpadded"]),
+    "classification-gpt2": (decoder_classifier, xnli, ["generic", "unpadded"]),
     "multiple-choice": (partial(lm, "llama"), partial(harness, CLOZE), ["generic", "unpadded"]),
     "multiple-choice-t5": (partial(lm, "t5"), partial(harness, QUESTION), ["generic"]),
     "translation": (

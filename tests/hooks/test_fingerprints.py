@@ -1,6 +1,7 @@
 """A hook's fingerprint is of its syntax, so these values hold under every version of Python."""
 
 import importlib
+import re
 
 from ablation_hooks.digests import code_digest, source_digest
 
@@ -26,7 +27,7 @@ def imported(folder, name, source, monkeypatch):
 
 def test_fingerprints_are_the_recorded_ones(tmp_path, monkeypatch):
     module = imported(tmp_path, "recorded_hooks", SOURCE, monkeypatch)
-    assert (source_digest(SOURCE.encode()), code_digest(module.hook)) == ("28fbe99f975fd94e", "e19a1c05b13d5709")
+    assert (source_digest(SOURCE.encode()), code_digest(module.hook)) == ("28fbe99f975fd94e", "3496c6e29b24bd4f")
     assert code_digest(module.first) != code_digest(module.second)
 
 
@@ -35,3 +36,13 @@ def test_a_file_edited_since_its_import_does_not_vouch_for_the_running_code(tmp_
     stale = imported(tmp_path, "stale_hooks", SOURCE, monkeypatch)
     (tmp_path / "stale_hooks.py").write_text(edited)
     assert code_digest(stale.hook) != code_digest(imported(tmp_path, "fresh_hooks", edited, monkeypatch).hook)
+
+
+def test_a_global_counts_only_if_it_is_read(tmp_path, monkeypatch):
+    module = imported(tmp_path, "reading_hooks", SOURCE, monkeypatch)
+    before, module.layer = code_digest(module.hook), 3
+    assert code_digest(module.hook) == before
+    digests = set()
+    for module.SCALE in (re.compile("a"), re.compile("b")):
+        digests.add(code_digest(module.hook))
+    assert len(digests) == 2

@@ -9,6 +9,7 @@ import pytest
 import tiny_models
 import torch
 from tiny import classifier, demo_rows, save_checkpoint, surgery_logits, tokenizer
+from transformers import AutoModelForSequenceClassification
 
 from ablation_hooks import Metric, Task, UserError, ablate, analyze, load_run, register_task, sweep
 from ablation_hooks.cli.main import main
@@ -118,6 +119,59 @@ def test_a_score_that_ignores_padding_still_gets_the_right_numbers(tmp_path, mon
     np.testing.assert_allclose(rows["score"], [cut(**each).logits[0, -1, 5].item() for each in texts], atol=1e-5)
 
 
+def test_a_users_examples_are_never_padded_to_each_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("ablation_hooks.engine.generic._MOST_PADDING", 2)
+
+    def score(outputs, batch):
+        assert batch["attention_mask"].all() and batch["decoder_attention_mask"].all()
+        return outputs.logits.log_softmax(dim=2).gather(2, batch["labels"][..., None]).mean(dim=(1, 2))
+
+    data = {"en": list(zip(DATA["en"], DATA["de"], strict=True)) * 2}
+    model, encode = tiny_models.language_model("t5"), tiny_models.tokenizer()
+    run = sweep(model, encode, data=data, score=score, heads="cross:L0H0", out=tmp_path)
+    losses = [model(**encode(a, text_target=b, return_tensors="pt")).loss.item() for a, b in data["en"]]
+    np.testing.assert_allclose(-run.examples().query("condition == 'baseline'")["score"], losses, atol=1e-5)
+    assert run.manifest["executor"] == "generic"
+
+
+def test_a_decoders_classifier_without_a_padding_token_reads_each_rows_own_end(tmp_path):
+    model = tiny_models.language_model("gpt2", AutoModelForSequenceClassification, pad_token_id=None)
+    encode, pairs = tiny_models.tokenizer(), list(zip(DATA["en"], DATA["de"], strict=True))
+    options = {"encode": lambda pair: [*map(encode, pair)], "grid": "none", "out": tmp_path}
+    run = sweep(
+        model, encode, data={"en": pairs}, score=lambda out, _: out.logits[::2, 0] - out.logits[1::2, 0], **options
+    )
+    alone = np.array(
+        [[model(**encode(text, return_tensors="pt")).logits[0, 0].item() for text in pair] for pair in pairs]
+    )
+    np.testing.assert_allclose(run.examples()["score"], alone[:, 0] - alone[:, 1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("keep", "message"), [("margin", "cannot be named"), ("item", "of its own"), ("text", "texts")]
+)
+def test_a_kept_column_is_no_text_and_replaces_none_of_the_runs(keep, message, tmp_path):
+    data = {"en": [{"text": text, "margin": "wide", "item": 1, "genre": "fiction"} for text in DATA["en"]]}
+    options = {"data": data, "encode": lambda example: tokenizer()(example["text"]), "grid": "none"}
+    with pytest.raises(UserError, match=message):
+        swept(tmp_path, keep=keep, **options)
+    assert set(swept(tmp_path, keep="genre", **options).examples()["genre"]) == {"fiction"}
+
+
+def test_tokenized_examples_an_open_log_and_a_score_of_the_intact_model_resume(tmp_path):
+    model = classifier()
+    with (tmp_path / "log").open("w") as log:
+
+        def distance(outputs, batch):
+            print("called", file=log)
+            return (outputs.logits - model(**batch).logits).norm(dim=1)
+
+        options = {"data": {"en": [*map(tokenizer(), DATA["en"])]}, "encode": lambda each: each, "score": distance}
+        for limit in (2, 4):
+            run = swept(tmp_path / "run", model, limit=limit, **options)
+    assert run.progress() == (16, 16)
+
+
 def test_a_score_that_depends_on_its_batch_gets_the_loop(tmp_path):
     with pytest.warns(UserWarning, match="uses the plain loop"):
         run = swept(tmp_path, score=lambda outputs, batch: outputs.logits[:, 0] * len(batch.examples), limit=2)
@@ -164,6 +218,9 @@ def test_a_change_that_no_fingerprint_sees_does_not_resume(tmp_path):
         ({"languages": "fr"}, "Unknown language 'fr'"),
         ({"encode": lambda text: tokenizer()(text, padding="max_length", max_length=40)}, "is padded"),
         ({"metrics": [Metric("a"), Metric("b")]}, "The metrics name 'b'"),
+        ({"encode": lambda _: {"input_ids": [2, 3], "scored": [(2, 7)]}}, "the position 2, in 2 tokens"),
+        ({"encode": lambda _: {"input_ids": [2, 3], "scored": [(1, 7)]}}, "needs a language model"),
+        ({"score": lambda out, _: dict.fromkeys(["p", "delta_p"], out.logits[:, 0])}, "cannot be named 'delta_p'"),
         ({"score": None}, "go with score="),
     ],
 )
@@ -257,6 +314,8 @@ def test_an_entry_point_adds_a_task(tmp_path, monkeypatch):
 def test_only_a_task_class_can_be_registered():
     with pytest.raises(UserError, match="subclass of ablation_hooks"):
         register_task("function")(margin)
+    with pytest.raises(UserError, match="defines `precision`"):
+        register_task("clash")(type("Clash", (Task,), {"precision": margin}))
     register_task("empty")(type("Empty", (Task,), {}))
     with pytest.raises(UserError, match="no method `examples`"):
         sweep(classifier(), tokenizer(), task="empty")
