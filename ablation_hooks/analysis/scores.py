@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ablation_hooks.analysis.settings import Measure
-from ablation_hooks.conditions import parse_term
+from ablation_hooks.conditions import Layer, parse_term
 from ablation_hooks.runs.audit import Audit
 
 CUSTOM = "custom"
@@ -91,6 +91,6 @@ def positions(conditions: list[str]) -> dict[str, list[Any]]:
     terms = [parse_term(name) for name in conditions]
     return {
         "condition": conditions,
-        "layer": [str(term.layer) if term else "" for term in terms],
+        "layer": [str(Layer(*term.layer[:2])) if term else "" for term in terms],
         "head": [term.head if term and term.head is not None else -1 for term in terms],
     }

@@ -26,7 +26,7 @@ COMMANDS = {
     "language-id": "push a hidden state towards another language, and see which words gain",
     "translation": "probe a translation model's layers, or trade its decoder's depth for its encoder's",
     "lm-eval": "lm-evaluation-harness with all its flags, and the models ablated and ablated-classifier",
-    "list": "the hooks, tasks, architectures and bundled models",
+    "list": "the hooks, tasks and bundled models, or a model's heads",
 }
 _INTERRUPTED = 130
 

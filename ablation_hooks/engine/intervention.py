@@ -35,6 +35,7 @@ class Intervention:
         site = Site(
             stack=layer.stack,
             layer=layer.number,
+            kind=layer.kind,
             heads=tuple(self.layout[layer]),
             mask=torch.ones(1, len(own), dtype=torch.bool, device=z.device),
             language=example.language,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ablation_hooks.conditions import NO_HEADS, Condition, Layout, grid_conditions, resolve_condition
+from ablation_hooks.conditions import NO_HEADS, Condition, Layout, grid_conditions, grid_terms, resolve_condition
 from ablation_hooks.digests import seed_of
 from ablation_hooks.engine.settings import Settings, check_conditions
 from ablation_hooks.runs.units import DamagedUnit, read_units, unit_path
@@ -16,8 +16,7 @@ from ablation_hooks.runs.units import DamagedUnit, read_units, unit_path
 
 def planned_conditions(settings: Settings, layout: Layout) -> list[Condition]:
     # Counted first, since a million conditions take minutes to build.
-    sizes = [len(heads) for heads in layout.values() if heads]
-    in_grids = sum(len(sizes) if grid == "layer" else sum(sizes) for grid in settings.grid if grid != "none")
+    in_grids = sum(len(grid_terms(grid, layout)) for grid in settings.grid if grid != "none")
     check_conditions(1 + in_grids + len(settings.heads))
     conditions = [NO_HEADS]
     conditions += [each for grid in settings.grid if grid != "none" for each in grid_conditions(grid, layout)]

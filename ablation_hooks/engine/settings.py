@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import Any
 
-from ablation_hooks.conditions import GRIDS
+from ablation_hooks.conditions import DEFAULT_GRIDS, GRIDS
 from ablation_hooks.data.directions import directions
 from ablation_hooks.data.layouts import default_split
 from ablation_hooks.data.registry import get_task, is_task
@@ -69,7 +69,7 @@ class Settings(Options):
     label_order: Sequence[str] = option((), "A,B,C", "the model's outputs (default: as its config names them)")
     keep: Sequence[str] = option((), "COLUMNS", "columns of the data to store with the run, such as genre; never texts")
     grid: Sequence[str] = option(
-        (), "GRIDS", "any of single,all-but-one,layer, or none (default: all three, or none with --heads)"
+        (), "GRIDS", "any of single,all-but-one,layer,mlp, or none (default: the first three, or none with --heads)"
     )
     heads: Sequence[str] = option(
         (), "L3H10+L4H2", f"one more condition; repeatable, up to {MOST_CONDITIONS:,} with the grids", action="append"
@@ -128,7 +128,7 @@ class Settings(Options):
         except TypeError as error:
             raise UserError(f'heads is {self.heads!r}. Give names, as in ["L3H10", "L3H10+L4H2"].') from error
         check_conditions(len(self.heads))
-        self.grid = [grid.lower() for grid in names(self.grid)] or (["none"] if self.heads else list(GRIDS))
+        self.grid = [grid.lower() for grid in names(self.grid)] or (["none"] if self.heads else list(DEFAULT_GRIDS))
         self._check_choices(grid=[*GRIDS, "none"], mode=MODES, dtype=DTYPES, weights=WEIGHTS)
         if not isinstance(self.device_map, dict):
             self._check_choices(device_map=_DEVICE_MAPS)

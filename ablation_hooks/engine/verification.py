@@ -90,6 +90,8 @@ class Trial:
 
     def passed(self, executor: Executor, precision: str) -> Runner:
         """Raises `ArithmeticError` if the executor differs from the loop in fp32."""
+        if isinstance(executor, Fused) and any(layer.kind == "mlp" for layer in self._intervention.layout):
+            raise NotImplementedError("the fused executor has no sites in MLP blocks")
         runner = Runner(executor, precision if precision in executor.precisions else "fp32")
         examples = self.examples if getattr(executor, "pads", True) else self.examples[-1:]
         begun = executor.begin(examples, self._intervention, runner.precision)

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from ablation_hooks.conditions import BASELINE, Condition, parse_term, resolve_condition
+from ablation_hooks.conditions import BASELINE, Condition, names_an_mlp, parse_term, resolve_condition
 from ablation_hooks.digests import digest
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.ablation import ablate
@@ -47,7 +47,7 @@ class Ablation:
     def of(cls, model: nn.Module, heads: Any, hook: Hook) -> "Ablation":
         # The harness turns what it can into a number, which is then refused like any other unreadable name.
         names = heads if isinstance(heads, list | tuple) else BASELINE if heads in (None, "") else str(heads)
-        return cls(resolve_condition(names, layout_of(model)), hook)
+        return cls(resolve_condition(names, layout_of(model, mlp=names_an_mlp(names))), hook)
 
     def on(self, model: nn.Module) -> AbstractContextManager[None]:
         return ablate(model, self.condition.name, self.hook)

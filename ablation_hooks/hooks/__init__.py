@@ -1,1 +1,1 @@
-"""Head names, the table of sites, the hook registry and `with ablate(...)`. Imports nothing else of ours."""
+"""The hook registry, how a hook is called, and `with ablate(...)`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ablation_hooks.conditions import Layer, resolve_condition
+from ablation_hooks.conditions import Layer, names_an_mlp, resolve_condition
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.calling import Site, batch_seeds, prepare_hook, replacement, with_heads_replaced
 from ablation_hooks.hooks.registry import Hook
@@ -26,11 +26,14 @@ def ablate(
 ) -> Iterator[None]:
     """Inside the block, the named heads (`["L3H10", "L4H2"]`, `"L3"`, `"L3-only-H10"`) put out what `hook` says.
 
+    `"L3-mlp"` names a layer's MLP block, which a hook sees as one head.
+
     A hook that needs statistics, such as `mean` or `resample`, takes them from `reference`: a tokenized batch, or
     several. Blocks nest; on one head, the inner hook is applied to the outer one's result.
     """
-    layout = layout_of(model)
-    condition = resolve_condition(heads, layout)
+    names = [heads] if isinstance(heads, str) else list(heads)
+    layout = layout_of(model, mlp=names_an_mlp(names))
+    condition = resolve_condition(names, layout)
     chosen = find(Hook, hook) if isinstance(hook, str) else Hook.of(hook)
     if chosen.prepare is not None and reference is None:
         raise UserError(
@@ -54,6 +57,7 @@ def ablate(
         site = Site(
             stack=layer.stack,
             layer=layer.number,
+            kind=layer.kind,
             heads=tuple(layout[layer]),
             mask=inputs.mask(z),
             language=None,

@@ -42,6 +42,8 @@ class Site:
     _seeds: Callable[[], Sequence[int]] = field(repr=False)
     _token_ids: Tensor | None = field(default=None, repr=False)
     _text_ids: Tensor | None = field(default=None, repr=False)
+    kind: str = "attention"
+    """Or `mlp`: then `z` is the MLP block's output, as one head."""
 
     @property
     def token_ids(self) -> Tensor | None:
@@ -124,7 +126,7 @@ def prepare_hook(
     if hook.prepare is None:
         return {}
     outputs, tokens, seeds = _record(model, list(layers), batches, seed)
-    layout = layout_of(model)
+    layout = layout_of(model, mlp=any(layer.kind == "mlp" for layer in outputs))
     prepared = {}
     for layer, rows in outputs.items():
         z = pad_sequence(rows, batch_first=True)
@@ -132,7 +134,7 @@ def prepare_hook(
         ids = pad_sequence(tokens[layer], batch_first=True) if tokens[layer] else None
         texts = pad_sequence(text_ids(layer.stack), batch_first=True, padding_value=-1) if text_ids else None
         heads = tuple(layout[layer])
-        site = Site(layer.stack, layer.number, heads, mask, language, items, {}, lambda: seeds, ids, texts)
+        site = Site(layer.stack, layer.number, heads, mask, language, items, {}, lambda: seeds, ids, texts, layer.kind)
         with seeded(seed_of(seed, language, str(layer)), z.device):
             result = hook.prepare(z, site)
         if not isinstance(result, Mapping) or not all(isinstance(value, Tensor) for value in result.values()):

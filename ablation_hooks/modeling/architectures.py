@@ -1,4 +1,4 @@
-"""The table of sites: for each architecture, where its heads' outputs can be read and replaced."""
+"""Rows that say where an architecture's heads lie. They override discovery, which serves every other model."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -37,7 +37,7 @@ class EncoderParts:
 
 @dataclass(frozen=True)
 class Architecture:
-    """A row of the table. Without `parts`, a model is swept by the generic executor."""
+    """A row of the table. Without `parts`, a built-in one is swept by the generic executor."""
 
     name: str
     stacks: tuple[Stack, ...]
@@ -64,7 +64,7 @@ _BART = (
 _BERT = (Stack("encoder.layer", "attention.self", "output"),)
 _ROBERTA = Architecture("RoBERTa", _BERT, EncoderParts())
 
-ARCHITECTURES = {
+BUILT_IN = {
     "bert": Architecture("BERT", _BERT, EncoderParts()),
     "roberta": _ROBERTA,
     "xlm-roberta": replace(_ROBERTA, name="XLM-R"),
@@ -116,12 +116,14 @@ ARCHITECTURES = {
     "m2m_100": Architecture("M2M100", _BART),
 }
 """By the `model_type` of the model's config."""
+ARCHITECTURES = dict(BUILT_IN)
+"""With those that plugins add."""
 
 
 def register_architecture(
     model_type: str, *, like: str | None = None, layers: str | None = None, projection: str | None = None
 ) -> None:
-    """Add the architecture whose config has this `model_type`.
+    """Say where the heads lie in models whose config has this `model_type`. The row is checked when it is first used.
 
     Either it has the module names of a known one, `like="llama"`; or `layers` is the path from `model.base_model` to
     its list of layers, and `projection` the path from a layer to its attention's output projection.
@@ -139,14 +141,13 @@ def register_architecture(
         raise UserError(f"The architecture {model_type!r} already has a row, with other modules. Keep one of the two.")
 
 
-def architecture_of(model_type: str) -> Architecture:
+def row_of(model_type: str) -> Architecture | None:
     """Looks in `./plugins` and entry points, whose code it must run, only for a type that is not at hand."""
-    broken = [] if model_type in ARCHITECTURES else catalogue().broken
     if model_type not in ARCHITECTURES:
-        if broken:
-            raise UserError(f"The architecture {model_type!r} was not found. Fix what may add it: {'; '.join(broken)}")
-        raise UserError(
-            f"The architecture {model_type!r} is not supported; `ablate list` shows those that are. To add it, call "
-            "register_architecture in a file of ./plugins (see docs/lm-eval.md)."
-        )
-    return ARCHITECTURES[model_type]
+        catalogue()
+    return ARCHITECTURES.get(model_type)
+
+
+def architecture_of(model_type: str) -> Architecture:
+    """For its name. One that is discovered has no stacks here, and is named by its type."""
+    return ARCHITECTURES.get(model_type) or Architecture(model_type, ())

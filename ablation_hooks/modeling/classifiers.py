@@ -11,7 +11,6 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.adapters import has_own_classifier, is_classifier, stored_weights, with_adapter
-from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.guards import running_no_code
 from ablation_hooks.modeling.kinds import SEQUENCE_CLASSIFIER, adapter_kind, head_kind, problem_kind
 from ablation_hooks.modeling.loading import Loaded, adopt, load, own_file
@@ -54,7 +53,6 @@ def adopt_classifier(model: nn.Module, tokenizer: Any, device: torch.device) -> 
     model = plain(model)
     inner = unwrapped(model)
     config, name = inner.config, inner.name_or_path or type(inner).__name__
-    architecture_of(config.model_type)
     if (kind := head_kind(each.__name__ for each in type(inner).__mro__)) is None:
         raise UserError(f"{type(inner).__name__} is no classifier. Load it with AutoModelForSequenceClassification.")
     _refuse_other_kind(name, kind)
@@ -127,7 +125,6 @@ def _with_adapter(name: str, source: str) -> tuple[Any, bool]:
 
 def pretrained_classifier(source: str, config: Any, **options: Any) -> tuple[Any, set[str]]:
     """The model, and the weights that the checkpoint did not have."""
-    architecture_of(config.model_type)
     kind: Any = AutoModelForSequenceClassification
     if hasattr(config, "removed_heads"):
         # Our own copy of the code that a pruned model's folder carries.

@@ -13,42 +13,43 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.adapters import stored_weights, with_adapter
 from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.causal_checks import refuse_bidirectional
 from ablation_hooks.modeling.kinds import adapter_kind, head_kind
 from ablation_hooks.modeling.loading import Loaded, adopt, load
 from ablation_hooks.modeling.pretrained import config_of, hub_arguments, pretrained
 from ablation_hooks.modeling.sites import unwrapped
-from ablation_hooks.modeling.translation_families import family_of
 
 _FOR_CLASSIFIERS = "To sweep a classifier, use --task xnli."
 
 
 def language_model(model: nn.Module | str | PathLike[str], tokenizer: Any, device: torch.device) -> Loaded:
     if isinstance(model, str | PathLike):
-        return load(
-            fspath(model),
-            tokenizer,
-            device,
-            partial(
-                _read, lambda _, config: refuse_encoder(config, _FOR_CLASSIFIERS), "language model", _FOR_CLASSIFIERS
-            ),
+        read = partial(
+            _read, lambda _, config: refuse_encoder(config, _FOR_CLASSIFIERS), "language model", _FOR_CLASSIFIERS
         )
+        return _causal(load(fspath(model), tokenizer, device, read))
     inner = unwrapped(model)
     refuse_encoder(inner.config, _FOR_CLASSIFIERS)
     if not inner.can_generate():
         raise UserError(
             f"{type(inner).__name__} is no language model. Load it with AutoModelForCausalLM or AutoModelForSeq2SeqLM."
         )
-    return adopt(model, tokenizer, device)
+    return _causal(adopt(model, tokenizer, device))
+
+
+def _causal(loaded: Loaded) -> Loaded:
+    refuse_bidirectional(loaded.model)
+    return loaded
 
 
 def translation_model(model: nn.Module | str | PathLike[str], tokenizer: Any, device: torch.device) -> Loaded:
     if isinstance(model, str | PathLike):
         cure = "Give --model a checkpoint with an encoder, a decoder and their output layer."
-        read = partial(_read, lambda name, config: family_of(name, config.model_type), "translation model", cure)
+        read = partial(_read, _refuse_one_stack, "translation model", cure)
         return load(fspath(model), tokenizer, device, read)
     inner = unwrapped(model)
-    family_of(type(inner).__name__, inner.config.model_type)
-    if not inner.can_generate() or not inner.config.is_encoder_decoder:
+    _refuse_one_stack(type(inner).__name__, inner.config)
+    if not inner.can_generate():
         raise UserError(f"{type(inner).__name__} cannot translate. Load it with AutoModelForSeq2SeqLM.")
     return adopt(model, tokenizer, device)
 
@@ -71,6 +72,14 @@ def refuse_no_prefix(prefix_token: int | None, cure: str) -> None:
         raise UserError(
             "The task gives no context, so the first token is scored after a start token, but the tokenizer has "
             f"neither a bos_token nor an eos_token. {cure}"
+        )
+
+
+def _refuse_one_stack(name: str, config: Any) -> None:
+    if not config.is_encoder_decoder:
+        raise UserError(
+            f"{name} is a {config.model_type} model. Give --model a translation model with an encoder and a decoder, "
+            "such as T5, Marian or NLLB."
         )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -13,15 +12,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ablation_hooks.conditions import Layer, Layout
-from ablation_hooks.errors import UserError, one_line
-from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.errors import UserError
+from ablation_hooks.modeling.model_map import removed_heads, routes_of
 from ablation_hooks.modeling.recomputation import recomputed_alike
 from ablation_hooks.runtime.eager import eager
 
 Edit = Callable[[Tensor, Layer], Tensor]
-"""Maps one layer's `z`, `[batch, position, head, d_head]`, to what the model goes on with."""
-
-_HALVES = {"": (), "enc": ("encoder",), "dec": ("decoder",), "cross": ("encoder", "decoder")}
+"""Maps one layer's `z`, `[batch, position, head, d_head]`, to what the model goes on with. An MLP is one head."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,10 @@ class Place:
     module: nn.Module
     side: str
     heads: tuple[int, ...]
+    owner: nn.Module
+    """The module that is given the stack's tokens."""
+    turn: tuple[int, int] | None
+    """Where layers share modules: which of the block's calls this layer is, and how many there are."""
 
 
 @dataclass
@@ -69,13 +70,8 @@ def unwrapped(model: nn.Module) -> Any:
     raise UserError(f"Expected a transformers model, or a PEFT model around one, not {type(model).__name__}.")
 
 
-def layout_of(model: nn.Module) -> Layout:
-    return {layer: place.heads for layer, place in places_of(model).items()}
-
-
-def removed_heads(model: Any) -> dict[str, list[int]]:
-    """What `ablate prune` has cut out of the model, by the layer's number."""
-    return getattr(model.config, "removed_heads", {})
+def layout_of(model: nn.Module, mlp: bool = False) -> Layout:
+    return {layer: place.heads for layer, place in places_of(model, mlp).items()}
 
 
 @contextmanager
@@ -84,7 +80,8 @@ def editing(model: nn.Module, layers: Iterable[Layer], edit: Edit) -> Iterator[N
 
     Compiled code runs eagerly meanwhile, and a model that gets past the hooks in some other way is refused.
     """
-    places = places_of(model)
+    layers = list(layers)
+    places = places_of(model, mlp=any(layer.kind == "mlp" for layer in layers))
     chosen = [layer for layer in layers if places[layer].heads]
     with ExitStack() as handles:
         handles.enter_context(eager())
@@ -132,17 +129,14 @@ def watching_inputs(model: nn.Module) -> Iterator[dict[str, Inputs]]:
         inputs.continued = cache is not None and bool(cache.get_seq_length() > 0)
 
     inner = unwrapped(model)
-    stacks = {layer.stack for layer in places_of(model)}
-    watched = {stack: Inputs() for stack in stacks}
+    owners = {layer.stack: place.owner for layer, place in places_of(model).items()}
+    watched = {stack: Inputs() for stack in owners}
     with ExitStack() as handles:
         handles.enter_context(eager())
-        for stack in architecture_of(inner.config.model_type).stacks:
-            if stack.name not in stacks:
-                continue
+        for stack, owner in owners.items():
             # `generate` calls an encoder by itself. PEFT calls the model that it wraps by `forward`, past any hook.
-            owner = inner.base_model.get_submodule(stack.layers.rpartition(".")[0])
-            for module in {owner} if stack.name else {model, inner.base_model}:
-                watch = partial(remember, watched[stack.name])
+            for module in {owner} if stack else {model, inner, inner.base_model}:
+                watch = partial(remember, watched[stack])
                 handles.enter_context(module.register_forward_pre_hook(watch, with_kwargs=True))
         yield watched
 
@@ -159,49 +153,63 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def places_of(model: nn.Module) -> dict[Layer, Place]:
+def places_of(model: nn.Module, mlp: bool = False) -> dict[Layer, Place]:
+    """Every layer's attention, even where it has no heads; with `mlp`, then every layer's MLP block."""
     inner = unwrapped(model)
-    architecture, base = architecture_of(inner.config.model_type), inner.base_model
-    places = {}
-    for stack in architecture.stacks:
-        # Half of an encoder-decoder may be loaded alone, as T5EncoderModel is.
-        if not all(hasattr(base, half) for half in _HALVES[stack.name]):
-            continue
-        try:
-            count = attrgetter(stack.head_count)(inner.config)
-            for number, block in enumerate(base.get_submodule(stack.layers)):
-                heads = tuple(head for head in range(count) if head not in removed_heads(inner).get(str(number), ()))
-                places[Layer(stack.name, number)] = Place(block, block.get_submodule(stack.site), stack.side, heads)
-        except (AttributeError, TypeError) as error:
-            raise UserError(
-                f"{type(inner).__name__} does not fit the row of {architecture.name}: {one_line(error)}. "
-                f"That row expects {stack.layers}[n].{stack.site} in the base model; print the model and compare."
-            ) from error
+    module_at, places = inner.base_model.get_submodule, {}
+    for layer, route in routes_of(inner, mlp).items():
+        removed = () if layer.kind == "mlp" else removed_heads(inner).get(str(layer.number), ())
+        heads = tuple(head for head in range(route.heads) if head not in removed)
+        block, site, owner = map(module_at, (route.block, route.site, route.owner))
+        places[layer] = Place(block, site, route.side, heads, owner, route.turn)
     return places
 
 
 @contextmanager
 def _attach(place: Place, layer: Layer, edit: Edit) -> Iterator[None]:
-    reached = False
+    reached, is_due, calls, rows = False, place.turn is None, 0, 1
 
-    def edited(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    def restart(*_: Any) -> None:
+        nonlocal calls
+        calls = 0
+
+    def enter(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        nonlocal is_due, calls, rows
+        rows = len(next(each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)))
+        if place.turn:
+            is_due, calls = calls % place.turn[1] == place.turn[0], calls + 1
+
+    def edited(values: Any) -> Any:
         nonlocal reached
-        reached = True
-        if not applies():
+        reached |= is_due
+        if not is_due or not applies():
             return values
-        z = values[0].unflatten(-1, (len(place.heads), -1))
-        return edit(z, layer).flatten(-2), *values[1:]
+        own = values if isinstance(values, Tensor) else values[0]
+        # OPT and some mixtures of experts put an MLP's rows end to end.
+        z = (own.unflatten(0, (rows, -1)) if own.dim() == 2 else own.flatten(2)).unflatten(2, (len(place.heads), -1))
+        result = edit(z, layer).reshape(own.shape)
+        return result if own is values else (result, *values[1:])
 
-    def check(*_: Any) -> None:
-        if not reached:
+    def leave(*_: Any) -> None:
+        nonlocal is_due
+        if is_due and not reached:
+            site, what = ("MLP", "nothing") if layer.kind == "mlp" else ("attention's output projection", "no head")
             raise UserError(
-                f"{layer} ran without calling its attention's output projection, so no head was ablated. Load the "
+                f"{layer} ran without calling its {site}, so {what} was ablated. Load the "
                 "model without the option that bypasses it, such as BLOOM's slow_but_exact or a fused kernel."
             )
+        is_due = place.turn is None
 
-    if place.side == "input":
-        handle = place.module.register_forward_pre_hook(lambda module, args: edited(args))
-    else:
-        handle = place.module.register_forward_hook(lambda module, args, output: edited(output))
-    with handle, place.block.register_forward_hook(check), recomputed_alike(place.block) as applies:
+    with ExitStack() as handles:
+        keep = handles.enter_context
+        if place.side == "input":
+            keep(place.module.register_forward_pre_hook(lambda module, args: edited(args)))
+        else:
+            keep(place.module.register_forward_hook(lambda module, args, output: edited(output)))
+        if place.turn:
+            keep(place.owner.register_forward_pre_hook(restart))
+        if place.turn or layer.kind == "mlp":
+            keep(place.block.register_forward_pre_hook(enter, with_kwargs=True))
+        keep(place.block.register_forward_hook(leave))
+        applies = keep(recomputed_alike(place.block))
         yield

@@ -19,8 +19,8 @@ from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.classifiers import load_checkpoint
 from ablation_hooks.modeling.loading import PRUNED_FILE, PRUNED_FOLDER, PRUNED_FORMAT, Loaded, load
+from ablation_hooks.modeling.model_map import removed_heads
 from ablation_hooks.modeling.modeling_pruned import CLASSES
-from ablation_hooks.modeling.sites import removed_heads
 from ablation_hooks.runs.files import write_json
 from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.training_record import Record, write_record

@@ -12,7 +12,6 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 from ablation_hooks.engine.examples import Batch, Example, Tokenized
 from ablation_hooks.engine.replay import replacing_forward
 from ablation_hooks.errors import UserError
-from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.loading import Loaded, load, usable_length
 from ablation_hooks.runtime.devices import token_budget
 
@@ -29,7 +28,6 @@ def load_masked_lm(
         if is_adapter:
             raise UserError(f"{name} is an adapter. Merge it into its base model, and give --model that folder.")
         config = AutoConfig.from_pretrained(source)
-        architecture_of(config.model_type)
         if config.is_encoder_decoder or config.model_type not in MODEL_FOR_MASKED_LM_MAPPING_NAMES:
             raise UserError(f"{name} is a {config.model_type} model. Give --model an encoder, such as BERT or XLM-R.")
         model, report = AutoModelForMaskedLM.from_pretrained(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from rich.console import Console
 
+from ablation_hooks.conditions import names_an_mlp
 from ablation_hooks.engine.plan import Job, Plan, planned_conditions, shuffled
 from ablation_hooks.engine.runner import Runner
 from ablation_hooks.engine.screen import screening
@@ -16,6 +17,7 @@ from ablation_hooks.engine.settings import Settings
 from ablation_hooks.engine.verification import verified_runner
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.registry import Hook
+from ablation_hooks.modeling.model_map import map_of
 from ablation_hooks.modeling.pretrained import LoadOptions, loading_with
 from ablation_hooks.modeling.sites import evaluating, layout_of
 from ablation_hooks.modeling.weights import dtype_of, is_rounded
@@ -87,7 +89,8 @@ class _Sweep:
     def __init__(self, task: BaseTask, hook: Hook) -> None:
         self._task, self._settings, self._device = task, task.settings, device_of(task.model)
         self._fast = fast_precision(self._device, task.model.config.get_text_config().hidden_size)
-        layout, self._is_rounded = layout_of(task.model), is_rounded(task.model)
+        mlp = "mlp" in self._settings.grid or names_an_mlp(self._settings.heads)
+        layout, self._is_rounded = layout_of(task.model, mlp), is_rounded(task.model)
         self._conditions = planned_conditions(self._settings, layout)
         self._wanted = wanted_manifest(task, hook, layout, self._conditions)
         self._folder = Path(self._settings.out) if self._settings.out else default_folder(self._wanted, hook)
@@ -173,6 +176,7 @@ class _Sweep:
         examples = self._task.encoded(language, tried)
         may_pack = settings.dtype != "bf16" and settings.mode == "exact"
         runner = verified_runner(self._task, examples, self._conditions, intervention, precision, may_pack)
+        map_of(self._task.model)  # Checks a built-in row too.
         precision = dtype_of(self._task.model) if self._is_rounded else runner.precision
         really: Manifest = {"precision": "+".join(dict.fromkeys([*used, precision])), "executor": runner.executor.name}
         if session.processes.is_main and (self._is_rounded or precision == "fp16"):

@@ -33,7 +33,7 @@ def wanted_manifest(task: BaseTask, hook: Hook, layout: Layout, conditions: Sequ
         "weights": weights_of(task.model),
         "metrics": [asdict(metric) for metric in task.metrics],
         "parallel": description["parallel"] and len(set(alignment.values())) == 1,
-        "heads": {str(layer): list(heads) for layer, heads in layout.items()},
+        "heads": {str(layer): list(heads) for layer, heads in layout.items() if layer.kind != "mlp"},
         "languages": {code: {**sample.groups, "examples": sizes[code]} for code, sample in samples.items()},
         "plan": {
             "examples": {code: min(size, settings.limit or size) for code, size in sizes.items()},
@@ -103,5 +103,6 @@ def opened(folder: Path, wanted: Manifest, hook: Hook) -> tuple[Manifest, bool]:
     if is_run and not has_results:
         # Nothing is lost, and a hook that failed on its first example can be fixed and tried again.
         for language in stored["languages"]:
-            (folder / references.FOLDER / f"{language}.safetensors").unlink(missing_ok=True)
+            for kind in references.SUFFIXES:
+                references.path_of(folder, language, kind).unlink(missing_ok=True)
     return manifest, has_results

@@ -16,7 +16,12 @@ from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.runs.files import write_atomically
 from ablation_hooks.tasks.base import BaseTask
 
-FOLDER = "prepared"
+# A file for each kind of site, so that a run can gain MLP blocks and keep what its heads were given.
+SUFFIXES = {"attention": ".safetensors", "mlp": ".mlp.safetensors"}
+
+
+def path_of(folder: Path, language: str, kind: str) -> Path:
+    return folder / "prepared" / f"{language}{SUFFIXES[kind]}"
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,14 @@ class References:
     def prepared(self, language: str, device: torch.device) -> Prepared:
         if self.hook.prepare is None:
             return {}
-        path = self.folder / FOLDER / f"{language}.safetensors"
-        try:
-            stored = safetensors.torch.load(path.read_bytes())
-        except (FileNotFoundError, SafetensorError):
-            stored = self._prepare(language)
-            write_atomically(path, safetensors.torch.save(stored))
+        stored: dict[str, torch.Tensor] = {}
+        for kind in dict.fromkeys(layer.kind for layer in self.layout):
+            path = path_of(self.folder, language, kind)
+            try:
+                stored |= safetensors.torch.load(path.read_bytes())
+            except (FileNotFoundError, SafetensorError):
+                stored |= (own := self._prepare(language, kind))
+                write_atomically(path, safetensors.torch.save(own))
         return {
             layer: {
                 key.removeprefix(f"{layer}/"): value.to(device)
@@ -53,7 +60,7 @@ class References:
         """For the baseline."""
         return Intervention(self.hook, self.layout, {}, self.seed)
 
-    def _prepare(self, language: str) -> dict[str, torch.Tensor]:
+    def _prepare(self, language: str, kind: str) -> dict[str, torch.Tensor]:
         def text_ids(stack: str) -> list[Any]:
             return [each.tokens(stack)[1] for each in sequences]
 
@@ -62,7 +69,7 @@ class References:
         items = tuple(shuffled(every, self.seed, "reference", language)[: self.hook.sample_size].tolist())
         sequences = [example.representative for example in self.task.encoded(language, items)]
         batches = [{name: values[None] for name, values in each.inputs.items()} for each in sequences]
-        layers = [layer for layer, heads in self.layout.items() if heads]
+        layers = [layer for layer, heads in self.layout.items() if heads and layer.kind == kind]
         with self.hook.blaming(self.hook.prepare):
             prepared = prepare_hook(self.hook, self.task.model, layers, batches, self.seed, language, items, text_ids)
         return {f"{layer}/{name}": value for layer, values in prepared.items() for name, value in values.items()}

@@ -28,7 +28,7 @@ from ablation_hooks.harness.questions import (
 )
 from ablation_hooks.harness.requests import Reader, Request
 from ablation_hooks.harness.selection import as_the_harness, selected_tasks
-from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.causal_checks import takes_trees
 from ablation_hooks.modeling.generators import language_model
 from ablation_hooks.tasks.base import BaseTask, Model, Sample
 from ablation_hooks.tasks.prefix_tree import Sharing, merged
@@ -167,7 +167,7 @@ class MultipleChoice(BaseTask):
             return "nothing"
         # The tree's mask takes the place of the model's own, and knows no window.
         fits = longest <= (getattr(config.get_text_config(), "sliding_window", None) or longest)
-        return "branches" if fits and architecture_of(config.model_type).branches else "chains"
+        return "branches" if fits and takes_trees(self.model) else "chains"
 
     def _counted(self, examples: Sequence[Example]) -> Tensor:
         """`[example, scored token, request]`."""

@@ -64,6 +64,11 @@ class Encoding:
         end = self.tokenizer.eos_token_id
         self.given = frame.index(end) if end in frame else len(frame)
         """How many tokens the tokenizer puts before every target. A user supplies them, so they are not scored."""
+        if frame[self.given + 1 :]:
+            raise UserError(
+                "The tokenizer puts the language's tag after the text, so the decoder would not be told the language. "
+                "Use one that puts it first, as mBART-50's does, or NLLB's without legacy_behaviour."
+            )
         if len(self.tokenizer(self.prefix)["input_ids"]) >= self.max_length:
             raise UserError(
                 f"The prefix leaves no room for a sentence in {self.max_length} tokens. Raise --max-length."

@@ -12,10 +12,10 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
 from ablation_hooks.data.registry import TaskConfig
 from ablation_hooks.digests import digest, tensor_digest
 from ablation_hooks.errors import UserError
-from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.classifiers import pretrained_classifier
 from ablation_hooks.modeling.labels import checkpoint_order
 from ablation_hooks.modeling.loading import Loaded, load
+from ablation_hooks.modeling.model_map import layers_path
 from ablation_hooks.training.recipe import Recipe
 
 
@@ -61,8 +61,8 @@ def starting_point(recipe: Recipe, task: TaskConfig) -> Start:
 
 
 def _with_lora(model: Any, rank: int, new_weights: set[str]) -> Any:
-    (stack,) = architecture_of(model.config.model_type).stacks
-    first_layer = model.base_model.get_submodule(stack.layers)[0]
+    layers = layers_path(model)
+    first_layer = model.base_model.get_submodule(layers)[0]
     linear = "|".join(re.escape(name) for name, each in first_layer.named_modules() if isinstance(each, nn.Linear))
     # What the checkpoint lacks, such as DeBERTa's pooler, would be drawn afresh at every load unless it is stored.
     whole = {key.rpartition(".")[0] for key in new_weights if "classifier" not in key}
@@ -72,7 +72,7 @@ def _with_lora(model: Any, rank: int, new_weights: set[str]) -> Any:
         task_type="SEQ_CLS",
         r=rank,
         lora_alpha=2 * rank,
-        target_modules=rf".*\.{re.escape(stack.layers)}\.\d+\.({linear})",
+        target_modules=rf".*\.{re.escape(layers)}\.\d+\.({linear})",
         exclude_modules=empty or None,
         modules_to_save=sorted(whole),
     )

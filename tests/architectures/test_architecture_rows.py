@@ -3,6 +3,9 @@
 import pytest
 import torch
 from architectures.tiny_models import CAUSAL, ENCODERS, SEQ2SEQ, language_model, operated, tokenizer
+from census import mismatch
+from census_models import tiny_model
+from census_surgery import projections
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, T5EncoderModel
 
@@ -190,12 +193,28 @@ def test_a_bypassed_projection_is_an_error_not_a_baseline():
 def test_a_plugin_file_adds_an_architecture(model_type, row, heads, own_table, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = language_model(model_type)
-    with pytest.raises(UserError, match="register_architecture"), ablate(model, heads):
-        pass
     (tmp_path / "plugins").mkdir()
     source = f"from ablation_hooks import register_architecture\nregister_architecture({model_type!r}, {row})\n"
     (tmp_path / "plugins" / "more.py").write_text(source)
     assert_equals_surgery(model, heads, inputs_for(model))
+    assert architectures.ARCHITECTURES[model_type].stacks
+
+
+@pytest.mark.parametrize("projection", ["mlp.down_proj", "self_attn.q_proj", "self_attn.v_proj", "mlp"])
+def test_a_row_that_names_no_heads_is_refused(projection, own_table):
+    model = language_model("olmo")
+    layout_of(model)
+    register_architecture("olmo", layers="layers", projection=projection)
+    with pytest.raises(UserError, match=rf"is wrong for Olmo.*{projection} is not 4 attention heads"):
+        layout_of(model)
+
+
+def test_a_row_serves_an_attention_that_discovery_cannot_follow(own_table):
+    model = tiny_model("masked", "longformer")
+    with pytest.raises(UserError, match="cannot be followed"):
+        layout_of(model)
+    register_architecture("longformer", layers="encoder.layer", projection="attention.output.dense")
+    assert mismatch(model, ["L1H2"], [projections(model)["L1"][0].chunk(4)[2]]) is None
 
 
 def test_mistakes_in_a_row_are_named(own_table):

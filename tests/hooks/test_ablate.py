@@ -157,10 +157,3 @@ def test_a_result_does_not_depend_on_the_batch(hook):
 def test_mistakes_are_named(heads, options, message):
     with pytest.raises(UserError, match=message), ablate(classifier(), heads, **options):
         pass
-
-
-def test_an_unknown_architecture_is_refused_by_name():
-    model = classifier()
-    model.config.model_type = "funnel"
-    with pytest.raises(UserError, match="'funnel' is not supported"), ablate(model, "L0H0"):
-        pass

@@ -18,7 +18,7 @@ from ablation_hooks.engine.fused.fork import Fork, Row, batches
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.readout import Readout
 from ablation_hooks.engine.replay import input_of, replacing_forward
-from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.model_map import encoder_parts
 from ablation_hooks.modeling.weights import is_plain
 
 # Batches whose hidden states are held until the model's head reads them.
@@ -34,7 +34,7 @@ class Fused(Executor):
     def fits(model: Any) -> bool:
         """It computes nothing but the last hidden state."""
         wants_more = model.config.output_hidden_states or model.config.output_attentions
-        return architecture_of(model.config.model_type).parts is not None and not wants_more and is_plain(model)
+        return encoder_parts(model) is not None and not wants_more and is_plain(model)
 
     def __init__(self, task: Scoring) -> None:
         super().__init__(task)

@@ -22,7 +22,7 @@ from ablation_hooks.engine.fused.workers import side_by_side
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.linear import Activations, Matmul
 from ablation_hooks.engine.packing import Shapes, first_positions, joined, unpack
-from ablation_hooks.modeling.architectures import architecture_of
+from ablation_hooks.modeling.model_map import encoder_parts, layers_path
 from ablation_hooks.modeling.sites import places_of
 
 
@@ -58,11 +58,10 @@ def batches(places: Iterable[int], sizes: Sequence[int], budget: int) -> Iterato
 class Fork:
     def __init__(self, model: Any, first_only: bool) -> None:
         """With `first_only`, the last layer computes only each sequence's first position."""
-        architecture = architecture_of(model.config.model_type)
-        parts = architecture.parts
+        parts = encoder_parts(model)
         assert parts is not None
         self._model, self.blocks = model, []
-        self.encoder = model.base_model.get_submodule(architecture.stacks[0].layers.rpartition(".")[0])
+        self.encoder = model.base_model.get_submodule(layers_path(model).rpartition(".")[0])
         self._convolution = self.encoder.conv if parts.disentangled else None
         for place in places_of(model).values():
             attend = DisentangledAttention(self.encoder, place.module) if parts.disentangled and place.heads else None

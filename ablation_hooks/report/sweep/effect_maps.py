@@ -158,7 +158,7 @@ def figures(analysis: Analysis) -> list[Block]:
     """On the page, one map at a time. In files, a sheet of every language for each grid and measure."""
     languages, whole = measures.shown_languages(analysis), overall(analysis)
     views: dict[tuple[str, ...], Figure] = {}
-    layer_views: dict[tuple[str, ...], Figure] = {}
+    by_layer: dict[str, dict[tuple[str, ...], Figure]] = {"layer": {}, "mlp": {}}
     sheets: list[Block] = []
     for grid in analysis.grids:
         for name in dict.fromkeys([analysis.settings.measure, *analysis.measures]):
@@ -175,7 +175,7 @@ def figures(analysis: Analysis) -> list[Block]:
                 weak = {language: f"{language} (at chance)" for language in _set_aside(rows)}
                 labels = [weak.get(language, language) for language in languages]
                 chart = replace(chart, rows=Axis("Language", labels), faded=set(weak.values()))
-                layer_views[(measure.noun,)] = Figure(file, title, caption, [chart], key + _PALE * bool(chart.faded))
+                by_layer[grid][(measure.noun,)] = Figure(file, title, caption, [chart], key + _PALE * bool(chart.faded))
                 continue
             maps = language_maps(rows, languages, measure, scale)
             marks, key = key, sheet_key(maps, grid, key)
@@ -188,7 +188,8 @@ def figures(analysis: Analysis) -> list[Block]:
                 )
     explorers = [
         Explorer("effects", ["Language", "Measure", "Grid"], views),
-        Explorer("layers", ["Measure"], layer_views),
+        Explorer("layers", ["Measure"], by_layer["layer"]),
+        Explorer("mlps", ["Measure"], by_layer["mlp"]),
     ]
     return [*(explorer for explorer in explorers if explorer.views), *sheets]
 

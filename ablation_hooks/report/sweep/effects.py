@@ -40,6 +40,8 @@ def findings(analysis: Analysis) -> list[str]:
     if measures.claims_nothing(analysis):
         return []
     sentences = _grid_findings(analysis) if analysis.grids else []
+    if "mlp" in analysis.grids[1:] and (measure := measure_of(analysis, grid="mlp")).margin is not None:
+        sentences.append(f"By the {measure.change}, {_counts(_pooled(analysis, 'mlp'), 'mlp')}")
     measure, custom = measure_of(analysis, grid="custom"), _pooled(analysis, "custom")
     if len(custom) <= _CUSTOM_IN_WORDS:
         sentences += [
@@ -61,6 +63,8 @@ def section(analysis: Analysis, *, short: bool = False) -> Section:
         if len(top := _ranked(_pooled(analysis, grid), measure_of(analysis)).head(_TOP)):
             what = "heads" if grid == "single" else "conditions"
             blocks += _chosen_tables(analysis, "top-heads", f"The most important {what}", top, _SELECTED)
+        if "mlp" in analysis.grids[1:]:
+            blocks.append(_pooled_table(analysis, "mlp-blocks", "Each layer's MLP block", _pooled(analysis, "mlp")))
         if len(analysis.languages) > 1 and not short:
             blocks.append(_language_summary(analysis, grid))
     if len(custom := _pooled(analysis, "custom")):

@@ -20,6 +20,7 @@ ABLATED = {
     "single": "one head ablated",
     "all-but-one": "one head kept in its layer",
     "layer": "a whole layer ablated",
+    "mlp": "an MLP block ablated",
     "custom": "the named heads ablated",
 }
 CAUSES = {
@@ -29,7 +30,13 @@ CAUSES = {
     "mixed": "mixed",
     "unknown": "unknown",
 }
-NOUN = {"single": "head", "all-but-one": "all-but-one condition", "layer": "layer", "custom": "named condition"}
+NOUN = {
+    "single": "head",
+    "all-but-one": "all-but-one condition",
+    "layer": "layer",
+    "mlp": "MLP block",
+    "custom": "named condition",
+}
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,12 @@ _HOOKS = {
     "mean": "replaced by its mean output in that language",
     "resample": "replaced by its output on another example",
 }
-_GRIDS = {"single": "each head alone", "all-but-one": "all heads of a layer but one", "layer": "all heads of a layer"}
+_GRIDS = {
+    "single": "each head alone",
+    "all-but-one": "all heads of a layer but one",
+    "layer": "all heads of a layer",
+    "mlp": "each MLP block",
+}
 _HALVES = f"between disjoint halves of the items, averaged over {SPLITS} random splits of the clusters"
 
 
