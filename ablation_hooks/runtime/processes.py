@@ -74,6 +74,8 @@ class Processes:
     def _join(self) -> Any:
         from accelerate import PartialState
 
+        if int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) and not distributed.is_initialized():
+            _connect_afresh("nccl" if self.device.type == "cuda" else "gloo")
         # Without `cpu=True`, each CPU process believes that it is alone.
         state = PartialState(cpu=self.device.type == "cpu")
         if state.num_processes != self.count:
@@ -89,9 +91,27 @@ class Processes:
         return distributed.PrefixStore(f"ablation-hooks/{_attempt(world)}/{next(_sweeps)}", world.get_group_store())
 
 
+def _connect_afresh(backend: str) -> None:
+    """Under `--max_restarts` the launcher's store outlives an attempt, and the backend would dial the old addresses.
+
+    So the processes first agree on a new prefix. Each node counts its own restarts, so that number will not do.
+    """
+    store, rank, count = next(distributed.rendezvous("env://"))
+    prefix = own = uuid.uuid4().hex
+    store.set(f"ablation-hooks/rank {rank}", own)
+    if rank:
+        prefix = store.get(f"ablation-hooks/for {own}").decode()
+        store.add(prefix, 1)
+    while not rank and store.add(prefix, 0) < count - 1:
+        for other in range(1, count):
+            store.set(f"ablation-hooks/for {store.get(f'ablation-hooks/rank {other}').decode()}", prefix)
+        time.sleep(_POLL_SECONDS)
+    distributed.init_process_group(backend, store=distributed.PrefixStore(prefix, store), rank=rank, world_size=count)
+
+
 @cache
 def _attempt(group: Any) -> str:
-    """A new name for each start of the processes: under `--max_restarts`, the store keeps the last one's counters.
+    """A new name for each start of the processes, also where the caller has connected them to an old store.
 
     As the first collective, it also has NCCL connect now, while the device's memory is free and no work is at stake.
     """

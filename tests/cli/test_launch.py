@@ -1,5 +1,6 @@
 """Real processes: `accelerate launch`, kill -9 and Ctrl-C."""
 
+import json
 import os
 import re
 import signal
@@ -12,10 +13,12 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
-from tiny import DEMO, ROOT, assert_same_rows
+from tiny import DEMO, LABELS, ROOT, assert_same_rows, save_checkpoint
 from torch.testing import assert_close
 from training_tools import save_encoder, trained, write_cued
+from transformers import BertForSequenceClassification
 
 from ablation_hooks import load_run, sweep
 
@@ -150,3 +153,54 @@ def test_a_killed_training_goes_on_in_two_processes_and_equals_one(tmp_path):
     assert_close(
         *(load_file(tmp_path / name / "adapter_model.safetensors") for name in ("one", "two")), atol=1e-4, rtol=0
     )
+
+
+# The first attempt leaves its counters in the launcher's store, and fails.
+RESTARTED = """
+import json, os, pathlib, sys
+from ablation_hooks.runtime.processes import Processes
+
+model, data, out = sys.argv[1:]
+if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+    processes = Processes()
+    processes.broadcast("manifest", lambda: "stale")
+    processes.finish()
+    sys.exit(1)
+
+from ablation_hooks import sweep
+from ablation_hooks.harness import TASKS
+from ablation_hooks.harness.classifier_model import AblatedClassifier
+from lm_eval import simple_evaluate
+from lm_eval.tasks import TaskManager
+
+sweep(model, data=data, languages="en", limit=7, grid="layer", out=out)
+classifier, counts = AblatedClassifier(model, heads="L1"), []
+logits = classifier._logits
+classifier._logits = lambda documents: counts.append(len(documents)) or logits(documents)
+tasks = TaskManager(include_path=TASKS, include_defaults=False, metadata={"data": data})
+results = simple_evaluate(classifier, tasks=["xnli_classifier_en"], task_manager=tasks, bootstrap_iters=0)
+accuracy = results and results["results"]["xnli_classifier_en"]["acc,none"]
+pathlib.Path(f"{out}{classifier.rank}.json").write_text(json.dumps([sum(counts), accuracy]))
+"""
+
+
+def test_restarted_ranks_under_an_fsdp_config_share_a_sweep_and_the_harness(checkpoint, tmp_path):
+    pytest.importorskip("lm_eval", reason="needs the extra lm-eval")
+    base = BertForSequenceClassification.from_pretrained(checkpoint).bert
+    save_checkpoint(tmp_path / "base", base)
+    model = BertForSequenceClassification.from_pretrained(tmp_path / "base", id2label=dict(enumerate(LABELS)))
+    get_peft_model(model, LoraConfig(task_type="SEQ_CLS")).save_pretrained(adapter := tmp_path / "adapter")
+    (tmp_path / "script.py").write_text(RESTARTED)
+    command = "-m torch.distributed.run --nproc-per-node 2 --max-restarts 1 --master-addr 127.0.0.1"
+    command += f" --master-port {free_port()}"
+    fsdp = {"ACCELERATE_USE_FSDP": "true", "FSDP_CPU_RAM_EFFICIENT_LOADING": "true"}
+    with started(
+        [sys.executable, *command.split(), tmp_path / "script.py", adapter, DEMO, tmp_path / "two"], fsdp
+    ) as process:
+        output = process.communicate(timeout=300)[0]
+    assert process.returncode == 0, output
+    options = {"data": DEMO, "languages": "en", "grid": "layer"}
+    assert_same_rows(load_run(tmp_path / "two"), sweep(adapter, limit=7, out=tmp_path / "one", **options))
+    whole = sweep(adapter, out=tmp_path / "one", **options).summary().query("condition == 'L1'").iloc[0]
+    (first, accuracy), (second, _) = (json.loads((tmp_path / f"two{rank}.json").read_text()) for rank in (0, 1))
+    assert first == second == whole["n"] / 2 and accuracy == pytest.approx(whole["accuracy"])
