@@ -66,7 +66,8 @@ def analyze(
     if by is not None and not (isinstance(by, str) and by.strip()):
         raise UserError(f"Cannot split by {by!r}. Name one column, such as by='genre'.")
     own_groups = read_groups(groups)
-    sets = [gathered(_listed(entry)) for entry in gathered(_listed(source))]
+    entries = [entry[0] if isinstance(entry, list | tuple) and len(entry) == 1 else entry for entry in _listed(source)]
+    sets = [gathered(_listed(entry)) for entry in gathered(entries)]
     if not sets or not all(sets):
         raise UserError("There is nothing to analyse. Name a run's folder, or a table.")
 

@@ -105,6 +105,16 @@ def test_scaling_or_negating_a_metric_does_the_same_to_its_sizes_and_changes_no_
         pd.testing.assert_frame_equal(table[same], plain[name][same], obj=name, rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.parametrize("changed", [1, 0.05])
+def test_weighted_intervals_hold_the_truth_also_where_few_rows_change(changed):
+    rng, names = np.random.default_rng(1), heads(20, 25)
+    noise = rng.normal(size=(30, 500)).repeat(3, axis=0) + rng.normal(size=(90, 500))
+    rows = table_of({"en": (rng.random(noise.shape) < changed) * (1 + noise)}, names, cluster_size=3)
+    rows = rows.assign(tokens=rng.integers(1, 40, 90)[rows["item"]], chrf=rows["logprob"] + rows["item"])
+    effects = effects_of(analyze(rows, measure=Metric("chrf", weight="tokens")), "chrf").loc["en"]
+    assert ((effects["low"] < changed) & (changed < effects["high"])).mean() > 0.92
+
+
 def test_planted_heads_are_found_the_right_way_round():
     analysis = analyze(chrf_table(300).eval("loss = -chrf"), measure=Metric("loss", higher_is_better=False))
     pooled = effects_of(analysis, "loss").loc["all"].loc[CONDITIONS]

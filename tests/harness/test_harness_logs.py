@@ -10,9 +10,12 @@ from harness_tools import QUESTION, short_rows, write_task
 from lm_eval import simple_evaluate
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
+from tiny import LABELS, classifier, demo_rows, save_checkpoint, write_data
 
 import ablation_hooks.harness  # noqa: F401
 from ablation_hooks import UserError, analyze, sweep
+from ablation_hooks.cli.main import main
+from ablation_hooks.harness import TASKS
 from ablation_hooks.report.sweep.contents import full_document
 
 CHOICE = ["quiz_de", "quiz_en"]
@@ -34,19 +37,20 @@ def place(tmp_path_factory):
     return place
 
 
-def logged(place, name, tasks, more="", **options):
+def logged(place, name, tasks, more="", kind=None, folder=None, **options):
     """As the harness's command does. Each folder is made once."""
     if not (place / name).exists():
+        metadata = {"data": str(place / "data")} if folder else None
         tracker = EvaluationTracker(output_path=str(place / name))
         results = simple_evaluate(
-            "ablated" if "heads" in more else "hf",
+            kind or ("ablated" if "heads" in more else "hf"),
             f"pretrained={place / 'model'}{more}",
             tasks=tasks,
             device="cpu",
             batch_size=16,
             bootstrap_iters=0,
             evaluation_tracker=tracker,
-            task_manager=TaskManager(include_path=place, include_defaults=False),
+            task_manager=TaskManager(include_path=folder or place, include_defaults=False, metadata=metadata),
             **options,
         )
         samples = results.pop("samples")
@@ -114,6 +118,21 @@ def test_perplexities_are_analysed_by_their_logarithms(place):
         analyze([plain, ablated], measure="word_perplexity")
     with pytest.raises(UserError, match=r"chrf: .* whole corpus"):
         analyze(logged(place, "writing", ["writing"], limit=2))
+
+
+def test_the_command_gathers_a_classifiers_folders(tmp_path, monkeypatch):
+    save_checkpoint(tmp_path / "model", classifier(id2label=dict(enumerate(LABELS))))
+    write_data(tmp_path / "data", {code: demo_rows(code)[:12] for code in ("en", "de")})
+    tasks, numbers = ["xnli_classifier_de", "xnli_classifier_en"], []
+    folders = [
+        logged(tmp_path, f"logs{len(more)}", tasks, more, "ablated-classifier", TASKS) for more in ("", ",heads=L0")
+    ]
+    monkeypatch.setattr("ablation_hooks.cli.report.present", lambda _, content, *__: numbers.append(content))
+    assert main(["report", *map(str, folders), "--measure=macro_f1"]) == 0
+    before, after = (reported(folder, tasks[0], "macro_f1") for folder in folders)
+    baseline = numbers[0]["tables"]["baselines"].iloc[0]
+    assert (baseline["macro_f1"], baseline["clusters"]) == (pytest.approx(before), 4)
+    assert numbers[0]["effects"][0]["estimate"] == pytest.approx(after - before)
 
 
 def test_other_prompts_and_a_missing_baseline_are_refused(place):

@@ -77,7 +77,8 @@ def section(analysis: Analysis) -> Section:
     for measure in (measures := _measures(analysis)):
         key, prefix = measure.baseline_keys()
         unit = measure.brackets(measure.after_level) * measure.is_metric
-        shown.append(columns.estimate(f"{measure.subject}{unit} [95% CI]", key, measure.level, prefix))
+        gap = "\n" if unit else " "
+        shown.append(columns.estimate(f"{measure.subject}{unit}{gap}[95% CI]", key, measure.level, prefix))
         series.append(series_of(measure.subject, rows, "language", key, measure.level, prefix))
     if not analysis.metrics and rows["chance"].notna().any():
         shown.append(columns.number("Chance", "chance", PERCENT))
