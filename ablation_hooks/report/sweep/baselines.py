@@ -76,14 +76,13 @@ def section(analysis: Analysis) -> Section:
     shown, series = [columns.text("Language", "language"), columns.number("Items", "n", COUNT)], []
     for measure in (measures := _measures(analysis)):
         key, prefix = measure.baseline_keys()
-        unit = measure.brackets(measure.after_level) * measure.is_metric
-        gap = "\n" if unit else " "
-        shown.append(columns.estimate(f"{measure.subject}{unit}{gap}[95% CI]", key, measure.level, prefix))
+        shown.append(columns.estimate(f"{measure.subject} [95% CI]", key, measure.level, prefix))
         series.append(series_of(measure.subject, rows, "language", key, measure.level, prefix))
     if not analysis.metrics and rows["chance"].notna().any():
         shown.append(columns.number("Chance", "chance", PERCENT))
         series.append(series_of("Chance", rows, "language", "chance", PERCENT, None))
-    note = f"{'Means' if analysis.metrics else 'In percent'}, with no head ablated."
+    titles = [measure.noun + measure.brackets(measure.after_level) for measure in measures]
+    note = f"{f'Mean {listed(titles)}' if analysis.metrics else 'In percent'}, with no head ablated."
     note += "".join(f" {own.name} is weighted by {own.weight}." for own in analysis.metrics.values() if own.weight)
     if is_translation(analysis):
         note += " Accuracy is the share of a reference's tokens that teacher forcing predicts, averaged over sentences."
@@ -100,7 +99,6 @@ def section(analysis: Analysis) -> Section:
     axis = Axis("Language", list(rows["language"]))
     panels = [Dots("", axis, "Baseline (%)", series, reference=None)]
     if analysis.metrics:  # Each has a unit of its own.
-        titles = [measure.noun + measure.brackets(measure.after_level) for measure in measures]
         panels = [Dots("", axis, title, [own], reference=None) for title, own in zip(titles, series, strict=True)]
     figure = Figure("baselines", "Baseline by language", "", panels, key="Lines are 95% intervals.")
     return Section("baseline", "Baseline", [table, figure])

@@ -180,11 +180,13 @@ def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame,
         effects = where(analysis.effects, measure=other.name, language=overall(analysis))
         data.append(effects := effects[effects["condition"].isin(rows["condition"])])
         cells = {(row["condition"], ""): row for row in records(effects)}
-        header = other.header + other.brackets(other.after) if other.is_metric else _BESIDE[other.name]
+        header = other.header if other.is_metric else _BESIDE[other.name]
         shown.append(effect_maps.effect_column(header, cells, "condition", "", other.unit, None))
     if beside:
-        points = "" if analysis.metrics else " are in points"
-        notes.append(f"Marked columns{points}: * matters, ? undecided, no mark: within the margin.")
+        what = listed(other.noun + other.brackets(other.after) for other in beside) if analysis.metrics else "points"
+        notes.append(
+            f"Marked columns are {'changes ' * bool(analysis.metrics)}in {what}: * matters, ? undecided, no mark: within the margin."
+        )
     if rows["languages"].nunique() > 1:
         shown.append(columns.text("Languages", "languages"))
     if rows["n"].nunique() > 1:

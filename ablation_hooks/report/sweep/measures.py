@@ -153,11 +153,16 @@ def level_of(analysis: Analysis) -> Wording:
 
 
 def margin_in_words(analysis: Analysis) -> list[str]:
-    """For each metric whose margin is the default."""
+    """On the metrics whose margin is the default."""
+    by_basis: dict[str, list[str]] = {}
+    for name, metric in analysis.metrics.items():
+        if metric.margin_basis and metric.margin == analysis.settings.margins[name]:
+            by_basis.setdefault(metric.margin_basis, []).append(
+                f"{measure_of(analysis, name).within_margin} for {name}"
+            )
     return [
-        f"An effect on {name} counts as small {measure_of(analysis, name).within_margin}: {metric.margin_basis}."
-        for name, metric in analysis.metrics.items()
-        if metric.margin_basis and metric.margin == analysis.settings.margins[name]
+        f"By default, a metric's margin is {basis}. An effect is small {listed(own)}."
+        for basis, own in by_basis.items()
     ]
 
 
