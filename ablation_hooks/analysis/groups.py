@@ -1,4 +1,4 @@
-"""Which languages belong together: the user's groupings, the table's, or those of a known task."""
+"""Which languages belong together: the user's groupings, the table's, or the usual ones."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ import yaml
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.files import read_tables
 from ablation_hooks.analysis.scores import ItemScores
-from ablation_hooks.data.registry import get_task
+from ablation_hooks.data.languages import groups_of
 from ablation_hooks.data.text import column_key, folded, open_text, suffix_of
 from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.runs.run import GROUPINGS
@@ -50,10 +50,14 @@ def groupings_of(scores: ItemScores, own: Groupings, notes: list[str]) -> Groupi
     """The user's groupings first, then the task's own, then branch, family and script."""
     built_in = scores.groups
     if not built_in and len(scores.languages) > 1:
-        known = get_task("xnli").languages
-        usual = {name: _matched({code: known[code][name] for code in known}, scores) for name in GROUPINGS}
+        known = {code: groups_of(code) for code in scores.languages}
+        usual = {name: {code: own[name] for code, own in known.items() if name in own} for name in GROUPINGS}
         if built_in := {name: groups for name, groups in usual.items() if groups}:
-            notes.append("The table has no groups, so family, branch and script are those of XNLI's language codes.")
+            rest = ", ".join(code for code, own in known.items() if not own)
+            notes.append(
+                "The table has no groups, so family, branch and script are looked up by the language codes."
+                + (f" These are unknown: {rest}." if rest else "")
+            )
     groupings = {name: _matched(groups, scores) for name, groups in own.items()}
     for name, groups in groupings.items():
         if not groups:

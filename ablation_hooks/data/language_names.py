@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable
 from functools import cache
+from typing import NamedTuple
 
 from babel import Locale, localedata
 from babel.core import get_global
+from babel.languages import get_official_languages
 
 from ablation_hooks.data.text import folded
 
@@ -17,6 +19,16 @@ _CODE = re.compile(r"([a-z]{2,3})((?:[-_][a-z0-9]{2,4})*)")
 _SUBTAG = re.compile(r"[a-z]{2,3}|\d{3}")
 _MISSING = {"", "na", "nan"}
 _MOST_LANGUAGES = 1000
+# Benchmarks write these for no region in particular.
+_ANYWHERE = {"xx", "xy"}
+_SCRIPTS = {"Hans": "Han", "Hant": "Han", "Hani": "Han", "Kore": "Hangul"}
+
+
+class Language(NamedTuple):
+    code: str
+    """One for all spellings. It may be no language's."""
+    tags: tuple[str, ...] = ()
+    """Its script, region or variety, in lower case."""
 
 
 def looks_like_code(word: str) -> bool:
@@ -36,11 +48,36 @@ def is_name(word: str) -> bool:
 def iso_code(word: str) -> str | None:
     """One code for all spellings of a known language: `de` for de-AT, deu, German and Deutsch."""
     key = folded(word)
-    if not looks_like_code(key):
-        return _named(key)
-    code = re.split("[-_]", key)[0]
-    code = get_global("language_aliases").get(code, _OTHER_NAMES.get(code, code)).partition("_")[0]
-    return code if code in _english().languages else _named(key)
+    code = canonical(re.split("[-_]", key)[0])
+    return code if looks_like_code(key) and code in _english().languages else _named(key)
+
+
+def canonical(code: str) -> str:
+    """`de` for deu, and `zh` for zho and cmn."""
+    return get_global("language_aliases").get(code, _OTHER_NAMES.get(code, code)).partition("_")[0]
+
+
+def parsed(word: str) -> Language | None:
+    """Of a word that is meant as one language, so rare codes count too. A direction such as en-de is none."""
+    first, *tags = re.split("[-_]", folded(word))
+    code, scripts = canonical(first), [tag for tag in tags if tag.title() in _english().scripts]
+    if re.fullmatch("[a-z]{2,3}", first) and len(scripts) < 2:
+        is_word = first in {*_WORDS, "dev", "val"} and len(code) > 2
+        if tags[:1] == scripts != [] or (not is_word and all(_is_region(tag, code, word) for tag in tags)):
+            return Language(code, tuple(tags))
+    return Language(canonical(named)) if (named := _named(word)) else None
+
+
+def english_name(code: str) -> str | None:
+    return _english().languages.get(code)
+
+
+def script_name(language: Language) -> str | None:
+    """The one in its tags, or else the one that it is usually written in."""
+    likely = get_global("likely_subtags")
+    keys = [*(f"{language.code}_{tag.upper()}" for tag in language.tags), language.code]
+    tags = [*map(str.title, language.tags), *(likely[key].split("_")[1] for key in keys if key in likely)]
+    return next((_SCRIPTS.get(tag, _english().scripts[tag]) for tag in tags if tag in _english().scripts), None)
 
 
 def same_language(first: str, second: str) -> bool:
@@ -61,6 +98,15 @@ def are_languages(values: Iterable[object]) -> bool:
     names = set(map(folded, distinct)) - _MISSING
     # `no` is Norwegian, but more often an answer.
     return sum(bool(iso_code(name)) for name in names - {"no"}) > len(names - {"no"}) / 2
+
+
+def _is_region(tag: str, code: str, word: str) -> bool:
+    if tag.upper() not in _english().territories:
+        return tag in _ANYWHERE
+    # In lower case, pt-br is Brazil's Portuguese, but en-de a direction.
+    official = get_official_languages(tag.upper(), regional=True, de_facto=True)
+    is_official = code in (each.partition("_")[0] for each in official)
+    return tag.upper() in word or tag == code or not english_name(tag) or is_official
 
 
 def _named(word: str) -> str | None:

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ablation_hooks.data.languages import groups_of
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.data.reuse import reuse_warning
 from ablation_hooks.data.sources import locate
@@ -63,7 +64,7 @@ class Classification(Logits):
         self._pairing = pairing_of(self._splits)
         self.samples = {
             code: Sample(
-                self._config.languages.get(code, {}),
+                groups_of(code) | self._config.languages.get(code, {}),
                 split.clusters,
                 split.digest,
                 self._pairing.alignments[code],

@@ -15,7 +15,7 @@ from torch import Tensor
 from ablation_hooks.data.definition import is_language
 from ablation_hooks.data.gold import plain
 from ablation_hooks.data.keeping import check_names, kept
-from ablation_hooks.data.registry import get_task
+from ablation_hooks.data.languages import groups_of
 from ablation_hooks.data.text import column_key, read_lines
 from ablation_hooks.digests import code_digest, digest
 from ablation_hooks.engine.examples import Batch, Example
@@ -173,7 +173,7 @@ class Task(BaseTask):
         if len(names) != len(examples):
             raise UserError(f"{code} has {len(examples):,} examples, but the clusters are of {len(names):,}.")
         clusters = pd.factorize(pd.Series(names), use_na_sentinel=False)[0]
-        groups = get_task("xnli").languages.get(code, {})
+        groups = groups_of(code)
         return Sample(
             groups, clusters, digest(*map(code_digest, examples)), digest(clusters.tolist()), self._kept(examples)
         )

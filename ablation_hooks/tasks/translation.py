@@ -12,6 +12,7 @@ import torch
 from ablation_hooks.bundled import bundled_models
 from ablation_hooks.data.bitext import Bitext, read_bitext
 from ablation_hooks.data.directions import Direction, direction_of, directions
+from ablation_hooks.data.languages import groups_of_direction
 from ablation_hooks.data.text import or_zipped
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Batch, Example
@@ -56,7 +57,7 @@ class Translation(BaseTask):
         }
         self.samples = {
             name: Sample(
-                {"name": name},
+                (groups_of_direction(own) if (own := self._directions[name]) else {}) | {"name": name},
                 pairs.lines,
                 digest(pairs.digest(), pairs.lines.tolist(), self._encodings[name].prefix),
                 digest(pairs.lines.tolist()),

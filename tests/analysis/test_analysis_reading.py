@@ -116,7 +116,7 @@ def test_an_unreadable_file_is_named(tmp_path, name, content, message):
 
 def test_what_is_assumed_is_said(table):
     notes = " ".join(analyze(changed(table, "prediction", None).drop(columns="cluster")).notes)
-    for assumed in ("items count as independent", "count as translations", "XNLI's language codes", "count as wrong"):
+    for assumed in ("items count as independent", "count as translations", "by the language codes", "count as wrong"):
         assert assumed in notes
 
 
