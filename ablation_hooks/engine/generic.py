@@ -3,16 +3,12 @@
 Ablating a head changes nothing below it. So a batch of like length goes through the model once, and what each layer
 returned is cached. The conditions that begin at one site are then stacked along the batch, and everything before that
 site hands back what was cached. Only the model's own code sees masks, positions or experts.
-
-With rounded weights, the shape of a batch changes its scores. There nothing is stacked: each condition takes the very
-batch that the baseline took, so a head without effect has a delta of zero.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import torch
@@ -28,11 +24,9 @@ from ablation_hooks.engine.linear import Activations, Matmul, plain_weight
 from ablation_hooks.engine.readout import Readout
 from ablation_hooks.engine.replay import LayerCache, replacing_forward
 from ablation_hooks.modeling.sites import editing, places_of
-from ablation_hooks.modeling.weights import is_plain, is_rounded
+from ablation_hooks.modeling.weights import is_plain
 
 _MOST_PADDING = 0.1
-# Without stacking, only more examples can fill a GPU.
-_MOST_PADDING_UNSTACKED = 0.3
 
 
 class Generic(Executor):
@@ -43,7 +37,7 @@ class Generic(Executor):
         super().__init__(task)
         self.pads, self.readout = pads, Readout(task.model)
         self.blocks = [place.block for place in places_of(task.model).values()]
-        self.stacks, takes_over = not is_rounded(task.model), is_plain(task.model)
+        takes_over = is_plain(task.model)
         self.precisions = ("fp32", "bf16") if takes_over else ("fp32",)
         modules: list[Any] = [module for block in self.blocks for module in block.modules() if takes_over]
         weights = {module: plain_weight(module) for module in modules}
@@ -56,7 +50,6 @@ class Generic(Executor):
     def groups(self, examples: Sequence[Example], conditions: Iterable[Condition], budget: int) -> list[list[int]]:
         """Stacking conditions needs no padding, so examples join only where that leaves the budget unused."""
         copies = max(Counter(min(each.heads) for each in conditions if each.heads).values(), default=1)
-        copies, padding = (copies, _MOST_PADDING) if self.stacks else (1, _MOST_PADDING_UNSTACKED)
         compact = [example.compact() for example in examples]
 
         def fits(group: list[int]) -> bool:
@@ -66,7 +59,7 @@ class Generic(Executor):
                 tuple(own.shape for each in compact[place].sequences for own in each.inputs.values()) for place in group
             }
             is_alike = is_alike and (self.pads or len(shapes) == 1)
-            return is_alike and padded * copies <= budget and padded <= (1 + padding) * sum(map(len, rows))
+            return is_alike and padded * copies <= budget and padded <= (1 + _MOST_PADDING) * sum(map(len, rows))
 
         groups: list[list[int]] = []
         for place in sorted(range(len(examples)), key=lambda place: len(compact[place])):
@@ -128,13 +121,6 @@ class _GenericPass(Pass):
             rows = zip(self._sites[first][1], self._batch.sequences, strict=True)
             replaced = torch.stack([self.intervention.replacement(z, first, *row) for z, row in rows])
             places.sort(key=lambda place: (pairs[place].condition.name, pairs[place].example))
-            if not self._executor.stacks:
-                for _, alike in groupby(places, lambda place: pairs[place].condition.name):
-                    chosen = list(alike)
-                    whole = [Pair(example, pairs[chosen[0]].condition) for example in range(len(self.examples))]
-                    scores = self._stacked(whole, first, replaced, precision)
-                    yield chosen, scores.take([pairs[place].example for place in chosen])
-                continue
             # Whole copies of the batch, in steps of like size.
             copies = -(-len(places) // len(self.examples))
             steps = -(-copies // max(1, budget // tokens))

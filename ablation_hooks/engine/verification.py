@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ablation_hooks.conditions import NO_HEADS, Condition, Layer
 from ablation_hooks.engine.examples import Batch, Example
-from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores, Scoring, forward
+from ablation_hooks.engine.executor import Executor, Pair, Scores, Scoring, forward
 from ablation_hooks.engine.fused.executor import Fused
 from ablation_hooks.engine.fused.packed import Packed
 from ablation_hooks.engine.generic import Generic
@@ -19,6 +20,7 @@ from ablation_hooks.engine.loop import Loop, ablating
 from ablation_hooks.engine.readout import Readout
 from ablation_hooks.engine.rounding import dithered, every_head
 from ablation_hooks.engine.runner import Runner
+from ablation_hooks.engine.same_batch import SameBatch, SameBatchPass
 from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.modeling.weights import is_quantised, is_rounded
 from ablation_hooks.runtime.devices import device_of
@@ -33,10 +35,11 @@ def fast_executors(task: Scoring, examples: Sequence[Example]) -> Iterator[Calla
     """The fastest first."""
     if Fused.fits(task.model):
         yield partial(Fused, task)
+    generic = SameBatch if is_rounded(task.model) else Generic
     # The trial needs two lengths to show that the model is blind to padding.
     if task.allows_padding and len(examples) > 1:
-        yield partial(Generic, task)
-    yield partial(Generic, task, pads=False)
+        yield partial(generic, task)
+    yield partial(generic, task, pads=False)
 
 
 def verified_runner(
@@ -99,7 +102,7 @@ class Trial:
         rows = [*range(len(self._conditions)), -1]
         pairs, expected = [Pair(len(examples) - 1, self._conditions[row]) for row in rows], self.expected[rows]
         _compare(begun.scores(pairs, "fp32", runner.budget).table(), expected, self._allowed)
-        if self._noise is not None:
+        if isinstance(begun, SameBatchPass):
             self._compare_in_its_batch(begun, runner.budget)
         if runner.precision != "fp32":
             scores = begun.scores(pairs, runner.precision, runner.budget)
@@ -133,21 +136,25 @@ class Trial:
         return float((Scores.joined(scores).table() - self.expected[0]).abs().max())
 
     @torch.no_grad()
-    def _compare_in_its_batch(self, begun: Pass, budget: int) -> None:
+    def _compare_in_its_batch(self, begun: SameBatchPass, budget: int) -> None:
         """Rounding noise could hide a wrong head. In the executor's own batch there is none, and fp32's bound holds."""
-        model = self._task.model
-        batch, readout = Batch.of(begun.examples, model), Readout(model)
+        model, count = self._task.model, len(begun.examples)
+        readout = Readout(model)
 
         def whole_pass(condition: Condition) -> Tensor:
+            batch = Batch.of(list(begun.examples) * begun.copies, model)
             with ablating(model, batch, condition, self._intervention):
                 outputs = readout.outputs(batch)
             return self._task.scores(outputs, batch).cpu().table()
 
-        expected = torch.cat([whole_pass(condition) for condition in self._conditions])
-        # Some GPU kernels add in another order each time.
-        repeated = float((whole_pass(NO_HEADS) - expected[: len(begun.examples)]).abs().max())
-        pairs = [Pair(place, condition) for condition in self._conditions for place in range(len(begun.examples))]
-        _compare(begun.scores(pairs, "fp32", budget).table(), expected, self._allowed if repeated else self._tolerance)
+        for condition in self._conditions[1:]:
+            # Under a second name too, since a real batch stacks conditions.
+            stacked = [NO_HEADS, condition, replace(condition, name=f"{condition.name} again")]
+            found = begun.scores([Pair(place, each) for each in stacked for place in range(count)], "fp32", budget)
+            intact, ablated = whole_pass(NO_HEADS), whole_pass(condition)
+            # Some GPU kernels add in another order each time.
+            allowed = self._tolerance if torch.equal(intact, whole_pass(NO_HEADS)) else self._allowed
+            _compare(found.table(), torch.cat([intact[:count], ablated[:count], ablated[-count:]]), allowed)
 
     def _looped(self) -> Scores:
         begun = Loop(self._task).begin(self.examples[-1:], self._intervention, "fp32")

@@ -87,6 +87,16 @@ def test_rounding_passes_for_no_effect_even_across_commands(rounded, tmp_path):
     assert (deltas(run).stack().dropna() == 0).all() and deltas(run).count().min() == 1
 
 
+@pytest.mark.parametrize("by_place", [False, True])
+def test_a_dead_head_has_a_delta_of_zero_among_live_ones(by_place, tmp_path):
+    model = shape_sensitive(llama().bfloat16())
+    model.model.layers[1].self_attn.o_proj.weight.data.unflatten(1, (model.config.num_attention_heads, -1))[:, 2] = 0
+    if by_place:
+        model.model.norm.register_forward_hook(lambda _, args, out: torch.cat([out[:1] * (1 + 2**-7), out[1:]]))
+    zero = (deltas(swept(model, tmp_path, weights="bf16", limit=2)) == 0).all()
+    assert list(zero.index[zero]) == ["L1H2"]
+
+
 def test_an_executor_that_errs_by_less_than_the_noise_is_caught(tmp_path, monkeypatch):
     stacked = generic._GenericPass._stacked
     monkeypatch.setattr(

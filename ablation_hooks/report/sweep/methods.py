@@ -94,7 +94,9 @@ def _design(analysis: Analysis) -> Iterator[str]:
 def _arithmetic(analysis: Analysis, precision: str) -> str:
     used, weights = listed(precision.split("+")), (analysis.manifest or {}).get("weights", "fp32")
     if weights != "fp32":
-        return f"The model ran with {weights} weights, and each ablation took the same batches as its baseline."
+        return (
+            f"The model ran with {weights} weights, and each ablation took a batch of the same shape as its baseline."
+        )
     if precision == "fp32" or analysis.metrics or heading.is_translation(analysis):
         return f"The model ran in {used}."
     ablations = f" Ablations ran in {used}, and in fp32 again where two labels were close."
