@@ -51,7 +51,7 @@ def verified_runner(
     may_pack: bool = True,
 ) -> Runner:
     """Falls back to the loop, or to fp32, with a warning. `Packed` has neither bf16 nor the screen's gradients."""
-    trial, failure = Trial(task, examples, conditions, intervention), None
+    trial, failure = Verifier(task, examples, conditions, intervention), None
     if not trial.expected.isfinite().all():
         return Runner(Loop(task))  # The first unit says whether the hook or the model is at fault.
     builds = [(build, precision) for build in fast_executors(task, trial.examples)]
@@ -69,7 +69,7 @@ def verified_runner(
     return Runner(Loop(task))
 
 
-class Trial:
+class Verifier:
     """The loop's scores for the shortest of some examples, under the first and the last condition of each grid."""
 
     def __init__(

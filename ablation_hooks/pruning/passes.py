@@ -15,7 +15,7 @@ from ablation_hooks.engine.fused.pruned import Pruned
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.loop import Loop
 from ablation_hooks.engine.runner import Runner
-from ablation_hooks.engine.verification import Trial
+from ablation_hooks.engine.verification import Verifier
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.loading import Loaded
@@ -35,7 +35,9 @@ class PrunedPasses:
         self._task, self._layout = Logits(loaded), layout_of(loaded.model)
         self.heads = [(layer, head) for layer, heads in self._layout.items() for head in heads]
         self.names = [f"{layer}H{head}" for layer, head in self.heads]
-        trial = Trial(self._task, [example], self._conditions([tuple(range(0, len(self.heads), 5))]), self._zeroing(()))
+        trial = Verifier(
+            self._task, [example], self._conditions([tuple(range(0, len(self.heads), 5))]), self._zeroing(())
+        )
         try:
             self._pruned = trial.passed(Pruned(self._task), precision)
         except ArithmeticError as error:

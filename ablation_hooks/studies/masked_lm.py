@@ -47,7 +47,7 @@ def load_masked_lm(
     return load(name, None, device, read)
 
 
-def longest_input(model: Any) -> int:
+def longest_input(model: PreTrainedModel) -> int:
     return usable_length(model, model.config.max_position_embeddings)
 
 

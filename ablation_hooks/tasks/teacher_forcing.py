@@ -19,7 +19,7 @@ _MANY_UNKNOWN = 0.05
 _POOR_ACCURACY = 0.2
 
 
-class Batch(NamedTuple):
+class PairBatch(NamedTuple):
     """`labels` and `scored` are `[pair, target position]`. Padding is not scored, nor a language's tag or the like."""
 
     inputs: dict[str, Tensor]
@@ -79,7 +79,7 @@ class Encoding:
         targets, long_targets = self._side(pairs.targets, "text_target")
         return Tokens(sources, targets, long_sources | long_targets)
 
-    def batch(self, tokens: Tokens, rows: Sequence[int] | np.ndarray, device: torch.device) -> Batch:
+    def batch(self, tokens: Tokens, rows: Sequence[int] | np.ndarray, device: torch.device) -> PairBatch:
         def padded(side: list[np.ndarray]) -> tuple[Tensor, Tensor]:
             ids = pad_sequence([torch.from_numpy(side[row]) for row in rows], batch_first=True, padding_value=-1)
             ids = ids.to(device, torch.long)
@@ -90,7 +90,7 @@ class Encoding:
         shifted[:, 0], scored[:, : self.given] = self._start, False
         # The decoder needs no mask: its padding comes after every position that is scored.
         inputs = {"input_ids": sources, "attention_mask": present.long(), "decoder_input_ids": shifted}
-        return Batch(inputs, labels, scored)
+        return PairBatch(inputs, labels, scored)
 
     def warnings(self, tokens: Tokens, what: str) -> Iterator[str]:
         """`what` names the pairs, as in "test pairs"."""

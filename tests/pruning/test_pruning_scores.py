@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from ablation_hooks import UserError, sweep
 from ablation_hooks.engine import runner
 from ablation_hooks.engine.examples import Example
-from ablation_hooks.engine.fused.block import Block
+from ablation_hooks.engine.fused.block import FusedLayer
 from ablation_hooks.engine.linear import Matmul
 from ablation_hooks.modeling.loading import adopt
 from ablation_hooks.pruning import measuring
@@ -62,8 +62,8 @@ def test_passes_equal_surgery_whatever_set_came_before(family):
 
 
 def test_sets_share_their_lower_layers_and_skip_removed_heads(monkeypatch):
-    seen, attend, passes = [], Block.attend, passes_of(classifier(), "fp32")
-    monkeypatch.setattr(Block, "attend", lambda self, *args: seen.append(self.heads) or attend(self, *args))
+    seen, attend, passes = [], FusedLayer.attend, passes_of(classifier(), "fp32")
+    monkeypatch.setattr(FusedLayer, "attend", lambda self, *args: seen.append(self.heads) or attend(self, *args))
     passes.logits(examples([0]), [(0,), (0, 9), (0, 5, 9)])
     assert seen == [(1, 2, 3), (0, 1, 2, 3), (0, 2, 3)]
 

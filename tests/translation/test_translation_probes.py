@@ -19,7 +19,7 @@ from ablation_hooks.studies.translation import probes as probes_module
 from ablation_hooks.studies.translation import updates
 from ablation_hooks.studies.translation.probes import Probes
 from ablation_hooks.studies.translation.probing import probe_translation
-from ablation_hooks.studies.translation.states import Frozen
+from ablation_hooks.studies.translation.states import FrozenModel
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -47,7 +47,7 @@ def without_sub_layer(block, variant):
 @torch.no_grad()
 def test_each_probe_reads_what_a_model_cut_by_hand_gives_on_single_pairs(family):
     model, tokenizer = random_model(family)
-    (encoding, tokens), frozen = encoded(model, tokenizer, 2), Frozen(model)
+    (encoding, tokens), frozen = encoded(model, tokenizer, 2), FrozenModel(model)
     probes, batch = Probes(frozen, "fp32", 0), encoding.batch(tokens, range(2), CPU)
     assert not batch.scored.all() and not batch.inputs["attention_mask"].all()
     mixes = torch.randn_like(probes.mixes)
@@ -79,7 +79,7 @@ def test_each_probe_reads_what_a_model_cut_by_hand_gives_on_single_pairs(family)
 def test_the_gradient_is_autograds_for_the_smoothed_loss(family, precision, tolerance, monkeypatch):
     monkeypatch.setattr(probes_module, "_MIX_DROPOUT", 0.0)
     model, tokenizer = random_model(family)
-    (encoding, tokens), frozen = encoded(model, tokenizer), Frozen(model.requires_grad_(False))
+    (encoding, tokens), frozen = encoded(model, tokenizer), FrozenModel(model.requires_grad_(False))
     probes, batch = Probes(frozen, precision, 0), encoding.batch(tokens, range(4), CPU)
     probes.matrices.data += 0.1 * torch.randn_like(probes.matrices)
     states, (weight, bias) = frozen.states(batch), frozen.classifier()

@@ -19,7 +19,7 @@ Multiply = Callable[[Matmul, Tensor], Tensor]
 """How a pass computes its products: the baseline caches them, and its copies may multiply only their difference."""
 
 
-class Block:
+class FusedLayer:
     """`heads` are those that the layer has, by their original numbers. It may have none."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Block:
         self._output_norm = part(parts.output_norm)
         self._d_head = self.projection.weight.shape[1] // max(len(heads), 1)
 
-    def keeping(self, heads: Sequence[int]) -> "Block":
+    def keeping(self, heads: Sequence[int]) -> "FusedLayer":
         """The layer with these of its heads alone. It shares the feed-forward weights."""
         if tuple(heads) == self.heads:
             return self

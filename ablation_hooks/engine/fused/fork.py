@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ablation_hooks.conditions import Condition, Layer, Layout
 from ablation_hooks.engine.examples import Example, Tokenized
-from ablation_hooks.engine.fused.block import Block, Multiply
+from ablation_hooks.engine.fused.block import FusedLayer, Multiply
 from ablation_hooks.engine.fused.disentangled import DisentangledAttention
 from ablation_hooks.engine.fused.trace import LayerState, Trace, recording
 from ablation_hooks.engine.fused.workers import side_by_side
@@ -65,7 +65,7 @@ class Fork:
         self._convolution = self.encoder.conv if parts.disentangled else None
         for place in places_of(model).values():
             attend = DisentangledAttention(self.encoder, place.module) if parts.disentangled and place.heads else None
-            self.blocks.append(Block(place.block, parts, place.heads, attend))
+            self.blocks.append(FusedLayer(place.block, parts, place.heads, attend))
         self._narrow = len(self.blocks) - 1 if first_only else None
 
     def keeping(self, layout: Layout, reusing: "Fork | None" = None) -> "Fork":

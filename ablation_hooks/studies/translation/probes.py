@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from ablation_hooks.engine.linear import Matmul, bf16_product
 from ablation_hooks.runtime.devices import token_budget
-from ablation_hooks.studies.translation.states import FULL, SKIPPED, UNIFORM, Frozen, States
+from ablation_hooks.studies.translation.states import FULL, SKIPPED, UNIFORM, FrozenModel, States
 from ablation_hooks.studies.translation.updates import SMOOTHING
-from ablation_hooks.tasks.teacher_forcing import Batch
+from ablation_hooks.tasks.teacher_forcing import PairBatch
 
 _MIX_DROPOUT = 0.1
 
@@ -25,7 +25,7 @@ class Probe(NamedTuple):
 class Probes:
     """Each matrix starts as the identity, so that the top decoder probe starts as the model itself."""
 
-    def __init__(self, frozen: Frozen, precision: str, seed: int) -> None:
+    def __init__(self, frozen: FrozenModel, precision: str, seed: int) -> None:
         self._frozen, self._precision = frozen, precision
         encoder, decoder = range(frozen.encoder_layers + 1), range(frozen.decoder_layers + 1)
         self.names = [Probe("encoder", layer, variant) for variant in (FULL, UNIFORM) for layer in encoder]
@@ -39,7 +39,7 @@ class Probes:
         self.mixes = nn.Parameter(start.to(weight.device))
         self._classifier = _Classifier(weight, bias, precision)
 
-    def backward(self, batch: Batch, states: States) -> tuple[Tensor, Tensor]:
+    def backward(self, batch: PairBatch, states: States) -> tuple[Tensor, Tensor]:
         """The probes share no parameter, so one sum of losses trains each as if it were alone. Returns their mean."""
         inputs, labels = self.inputs(batch, states, F.dropout(self.mixes, _MIX_DROPOUT)), batch.labels[batch.scored]
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self._precision == "bf16"):
@@ -50,13 +50,13 @@ class Probes:
         return torch.stack(losses).mean(), batch.scored.sum()
 
     @torch.no_grad()
-    def right(self, batch: Batch, states: States, strengths: Tensor) -> Tensor:
+    def right(self, batch: PairBatch, states: States, strengths: Tensor) -> Tensor:
         """`[probe, token]`, in fp32. Each matrix goes `strengths` of the way from the identity to its own."""
         matrices = self._identity.lerp(self.matrices, strengths.to(self._identity)[:, None, None])
         outputs = self.inputs(batch, states, self.mixes) @ matrices.mT
         return torch.stack([self._classifier.right(each, batch.labels[batch.scored]) for each in outputs])
 
-    def inputs(self, batch: Batch, states: States, mixes: Tensor) -> Tensor:
+    def inputs(self, batch: PairBatch, states: States, mixes: Tensor) -> Tensor:
         """`[probe, token, width]`: what each matrix is applied to."""
         mixed = torch.einsum("lh,hpts->lpts", mixes.softmax(dim=1), states.alignments)
         present = batch.inputs["attention_mask"].to(mixed)

@@ -28,9 +28,9 @@ from ablation_hooks.studies.translation.batches import by_length, endless
 from ablation_hooks.studies.translation.options import ProbeOptions
 from ablation_hooks.studies.translation.parts import held_out, read_parts
 from ablation_hooks.studies.translation.probes import Probes
-from ablation_hooks.studies.translation.states import Frozen, States
+from ablation_hooks.studies.translation.states import FrozenModel, States
 from ablation_hooks.studies.translation.updates import BETAS, TrainingPlan, train
-from ablation_hooks.tasks.teacher_forcing import Batch, Encoding, Tokens, accuracy_warnings
+from ablation_hooks.tasks.teacher_forcing import Encoding, PairBatch, Tokens, accuracy_warnings
 
 COMMAND = "translation probe"
 # A matrix has more numbers than a small text has tokens, so the best one may lie short of the trained one.
@@ -57,7 +57,9 @@ def probe_translation(
         known, test, notes = read_parts(settings)
         training, validation = held_out(known, _VALIDATION_SHARE, _MOST_VALIDATED, settings.seed, "validation")
         loaded = translation_model(model, tokenizer, processes.device)
-        frozen = Frozen(_for_probing(copy.deepcopy(loaded.model) if isinstance(model, nn.Module) else loaded.model))
+        frozen = FrozenModel(
+            _for_probing(copy.deepcopy(loaded.model) if isinstance(model, nn.Module) else loaded.model)
+        )
         encoding = Encoding(frozen.model.config, loaded.tokenizer, direction, settings.prefix, settings.max_length)
         parts = {"training": training, "validation": validation, "test": test}
         tokens = {name: encoding.tokens(pairs) for name, pairs in parts.items()}
@@ -92,7 +94,9 @@ def probe_translation(
 
 
 class _Study:
-    def __init__(self, work: Work, settings: ProbeOptions, frozen: Frozen, encoding: Encoding, precision: str) -> None:
+    def __init__(
+        self, work: Work, settings: ProbeOptions, frozen: FrozenModel, encoding: Encoding, precision: str
+    ) -> None:
         self._work, self._settings, self._frozen, self._encoding = work, settings, frozen, encoding
         self._precision, self._device = precision, frozen.model.device
         self._probes = Probes(frozen, precision, seed_of(settings.seed, "mixes"))
@@ -119,7 +123,7 @@ class _Study:
     def strengths(self, tokens: Tokens) -> np.ndarray:
         """For each probe, the one that does best on pairs that are neither trained on nor tested."""
 
-        def score(batch: Batch, states: States) -> dict[str, Tensor]:
+        def score(batch: PairBatch, states: States) -> dict[str, Tensor]:
             each = (torch.full([len(self._probes.names)], strength) for strength in STRENGTHS)
             return {"right": torch.stack([self._probes.right(batch, states, every) for every in each])}
 
@@ -127,7 +131,7 @@ class _Study:
         return np.array(STRENGTHS)[right.sum(axis=2).argmax(axis=0)]
 
     def test(self, tokens: Tokens, fingerprint: str, strengths: np.ndarray, training: Tokens) -> Tested:
-        def score(batch: Batch, states: States) -> dict[str, Tensor]:
+        def score(batch: PairBatch, states: States) -> dict[str, Tensor]:
             return {
                 "right": self._probes.right(batch, states, torch.tensor(strengths)),
                 "own": (states.logits.argmax(dim=2) == batch.labels)[batch.scored],
@@ -150,7 +154,7 @@ class _Study:
         )
 
     def _scored(
-        self, title: str, name: str, tokens: Tokens, score: Callable[[Batch, States], dict[str, Tensor]]
+        self, title: str, name: str, tokens: Tokens, score: Callable[[PairBatch, States], dict[str, Tensor]]
     ) -> Arrays:
         """`score`'s arrays, and `pairs`. The last axis of each is the tokens."""
 
@@ -171,8 +175,8 @@ class _Study:
         return _joined(list(self._work.compute(title, pieces).values()))
 
     @contextmanager
-    def _passing(self, tokens: Tokens, precision: str) -> Iterator[Callable[[np.ndarray], tuple[Batch, States]]]:
-        def passed(rows: np.ndarray) -> tuple[Batch, States]:
+    def _passing(self, tokens: Tokens, precision: str) -> Iterator[Callable[[np.ndarray], tuple[PairBatch, States]]]:
+        def passed(rows: np.ndarray) -> tuple[PairBatch, States]:
             batch = self._encoding.batch(tokens, rows, self._device)
             return batch, self._frozen.states(batch)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.sites import Place, places_of
-from ablation_hooks.tasks.teacher_forcing import Batch
+from ablation_hooks.tasks.teacher_forcing import PairBatch
 
 FULL, UNIFORM = "full", "uniform_alignment"
 SKIPPED = {"no_self_attention": "dec", "no_cross_attention": "cross"}
@@ -29,7 +29,7 @@ class States:
     logits: Tensor
 
 
-class Frozen:
+class FrozenModel:
     """The model's attention must be the eager kind: the others do not return their weights."""
 
     def __init__(self, model: Any) -> None:
@@ -55,7 +55,7 @@ class Frozen:
         return weight * scale, getattr(self.model, "final_logits_bias", weight.new_zeros(len(weight))).flatten()
 
     @torch.no_grad()
-    def states(self, batch: Batch) -> States:
+    def states(self, batch: PairBatch) -> States:
         calls: dict[nn.Module, tuple[Any, Any, Any]] = {}
 
         def keep(module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
