@@ -101,10 +101,9 @@ def test_the_scores_are_the_plain_loops(family, layer, data, tmp_path, monkeypat
             assert found[list(expected)].to_dict() == pytest.approx(expected, abs=1e-4)
 
 
-def test_layers_that_share_their_weights_are_refused(planted):
-    model = masked_lm()
-    model.bert.encoder.layer[1] = model.bert.encoder.layer[0]
-    with pytest.raises(UserError, match="one shared module"), push_language(model, planted["out"], "aa"):
+@pytest.mark.parametrize("family", ["albert", "xlm"])
+def test_a_model_without_a_module_for_each_layer_is_refused(family, planted):
+    with pytest.raises(UserError, match="each whole layer"), push_language(masked_lm(family), planted["out"], "aa"):
         pass
 
 

@@ -84,8 +84,10 @@ def blocks_of(model: nn.Module) -> list[nn.Module]:
     if any(layer.stack for layer in places):
         raise UserError(f"{type(unwrapped(model)).__name__} is an encoder-decoder. Push a masked language model.")
     blocks = [place.block for place in places.values()]
-    if len(set(blocks)) < len(blocks):
-        raise UserError(f"{type(unwrapped(model)).__name__}'s layers are one shared module. Push another model.")
+    # ALBERT's layers are one module. XLM has a module for a layer's attention, and none around it and its norms.
+    is_whole = all(any("Norm" in type(each).__name__ for each in block.modules()) for block in blocks)
+    if len(set(blocks)) < len(blocks) or not is_whole:
+        raise UserError(f"{type(unwrapped(model)).__name__} has no module for each whole layer. Push another model.")
     return blocks
 
 
