@@ -29,7 +29,8 @@ def role_table(effects: pd.DataFrame, by_label: pd.DataFrame, kinds: pd.DataFram
 
     found = kinds[kinds["kind"].isin(_FOUND)].set_index("condition")[["kind", "where"]]
     table = table.join(found.reindex(table.index, fill_value=""))
-    information, cause = of("" if measure.is_metric else "calibrated", "direction"), of("logprob", "cause")
+    calibrated = "" if measure.is_metric else "calibrated"
+    information, cause = of(calibrated, "direction"), of("logprob", "cause")
     opposed = by_label.loc[by_label["opposed"].astype(bool) & (by_label["language"] == OVERALL), "condition"]
     matters = table.index.isin(pooled.loc[pooled["verdict"] == "matters", "condition"])
     lead = "logprob" if measure.builtin == "sensitivity" else measure.name
@@ -39,7 +40,7 @@ def role_table(effects: pd.DataFrame, by_label: pd.DataFrame, kinds: pd.DataFram
         "label_bias": (cause == "label_bias") | ((cause == "") & table.index.isin(opposed)),
         "confidence": cause == "confidence",
         # The cause is unknown only without calibration, not where a head matters by accuracy or F1 alone.
-        "mixed": (cause == "mixed") | (matters & (of("calibrated", "verdict") != "")),
+        "mixed": (cause == "mixed") | (matters & (of(calibrated, "verdict") != "")),
         "matters": matters,
         "specific": table["where"] != "",
         "dispensable": of(lead, "verdict") == "dispensable",
