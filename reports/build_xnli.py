@@ -7,12 +7,13 @@ from typing import cast
 import pandas as pd
 from pages import REPORTS, filled, write_figures, write_page
 from restore import require
-from xnli_findings import findings
+from xnli_findings import MEASURES, findings, names
 from xnli_tables import MODELS, analysed, read_tables, write_tables
 
 from ablation_hooks.analysis.results import Analysis
+from ablation_hooks.analysis.roles import ROLES
 from ablation_hooks.bundled import bundled_models
-from ablation_hooks.report.charts import Axis, Dots, Heatmap, series_of
+from ablation_hooks.report.charts import Axis, Dots, Heatmap, bars_of, series_of
 from ablation_hooks.report.document import Figure
 from ablation_hooks.report.rows import where
 from ablation_hooks.report.sweep import effect_maps
@@ -23,6 +24,7 @@ from ablation_hooks.runs.training_record import FILE_NAME, read_record
 FOLDER = REPORTS / "xnli"
 TABLES = FOLDER / "tables"
 RUNS = ("english", "english-baselines", "english-mean", "english-again", "all", "all-baselines")
+NATS = Unit(3, signed=True)
 # Accuracy, trained on English and on all languages. Yang's is from RuilinYang-beta/mBERT_head_ablation's result arrays.
 PUBLISHED = pd.DataFrame(
     {
@@ -38,9 +40,11 @@ PUBLISHED = pd.DataFrame(
 def page(tables: SimpleNamespace) -> str:
     return filled(
         FOLDER,
-        **vars(tables) | {model: findings(name, getattr(tables, model)) for model, name in MODELS.items()},
+        **findings(tables),
         CORRELATION=CORRELATION,
-        NATS=Unit(3, signed=True),
+        MEASURES=MEASURES,
+        NATS=NATS,
+        names=names,
         probability=probability,
         published=PUBLISHED,
         training=read_record(bundled_models()["mbert-xnli-english"] / FILE_NAME),
@@ -54,27 +58,49 @@ def page(tables: SimpleNamespace) -> str:
 
 
 def figures(swept: dict[str, Analysis], tables: SimpleNamespace) -> list[Figure]:
-    return [*_heads(swept), _baselines(tables), _layers(tables)]
-
-
-def _heads(swept: dict[str, Analysis]) -> list[Figure]:
-    """On the English model's scale, so that a colour means the same in both."""
-    sheets = {model: _sheet(analysis) for model, analysis in swept.items()}
-    scale = cast(Heatmap, sheets["english"].panels[0]).scale
+    sheets = {model: _sheets(analysis) for model, analysis in swept.items()}
     return [
-        replace(
-            sheet,
-            name=f"heads-{model}",
-            panels=[replace(cast(Heatmap, panel), scale=scale) for panel in sheet.panels],
-            key=f"{MODELS[model]} model. {sheet.key}",
-        )
-        for model, sheet in sheets.items()
+        *_maps(sheets, "heads", "logprob"),
+        *_maps(sheets, "information", "calibrated"),
+        *(_causes(model, getattr(tables, model)) for model in MODELS),
+        _baselines(tables),
+        _layers(tables),
     ]
 
 
-def _sheet(swept: Analysis) -> Figure:
-    sheets = {part.name: part for part in effect_maps.figures(swept) if isinstance(part, Figure)}
-    return sheets["effects-single-logprob"]
+def _sheets(swept: Analysis) -> dict[str, Figure]:
+    return {part.name: part for part in effect_maps.figures(swept) if isinstance(part, Figure)}
+
+
+def _maps(sheets: dict[str, dict[str, Figure]], name: str, measure: str) -> list[Figure]:
+    """On the English model's scale, so that a colour means the same in both."""
+    chosen = {model: own[f"effects-single-{measure}"] for model, own in sheets.items()}
+    scale = cast(Heatmap, chosen["english"].panels[0]).scale
+    return [
+        replace(
+            sheet,
+            name=f"{name}-{model}",
+            panels=[replace(cast(Heatmap, panel), scale=scale) for panel in sheet.panels],
+            key=f"{MODELS[model]} model. {sheet.key}",
+        )
+        for model, sheet in chosen.items()
+    ]
+
+
+def _causes(model: str, tables: SimpleNamespace) -> Figure:
+    rows = tables.causes.merge(tables.heads[["condition", "role"]])
+    rows = rows[rows["cause"].notna() | rows["role"].eq("needed")]
+    rows = pd.concat([where(rows, role="needed").sort_values("information"), rows.sort_values("estimate")])
+    rows = rows.drop_duplicates("condition")
+    rows["name"] = rows["condition"] + ": " + rows["role"].map(ROLES | {"needed": "needed"})
+    parts = {"Information": "information", "Label bias": "label_bias", "Confidence": "confidence"}
+    chart = bars_of("", rows, "name", parts, NATS, "Change in gold log-probability without the head")
+    key = (
+        f"{MODELS[model]} model, all languages but Thai pooled: the heads that matter by log-probability or carry "
+        "information. Information is what refitting a temperature and label offsets cannot undo. Lines are 95% "
+        "intervals of the total."
+    )
+    return Figure(f"causes-{model}", "", "", [chart], key)
 
 
 def _baselines(tables: SimpleNamespace) -> Figure:
@@ -98,12 +124,15 @@ def _baselines(tables: SimpleNamespace) -> Figure:
 
 
 def _layers(tables: SimpleNamespace) -> Figure:
-    series = []
-    for model, name in MODELS.items():
-        rows = where(getattr(tables, model).effects, measure="accuracy", grid="layer", language="all")
-        series.append(series_of(f"{name} model", rows, "layer", "estimate", POINTS))
-    chart = Dots("", Axis("Layer without its heads", list(rows["layer"])), "Change in accuracy (points)", series)
-    return Figure("layers", "", "", [chart], "All languages pooled. Bars are 95% intervals, not corrected.")
+    def chart(measure: str, title: str, unit: Unit) -> Dots:
+        series = []
+        for model, name in MODELS.items():
+            rows = where(getattr(tables, model).effects, measure=measure, grid="layer", language="all")
+            series.append(series_of(f"{name} model", rows, "layer", "estimate", unit))
+        return Dots("", Axis("Layer without its heads", list(rows["layer"])), title, series)
+
+    charts = [chart("calibrated", "Calibrated change", NATS), chart("accuracy", "Change in accuracy (points)", POINTS)]
+    return Figure("layers", "", "", charts, "All languages but Thai pooled. Bars are 95% intervals, not corrected.")
 
 
 if __name__ == "__main__":

@@ -1,19 +1,17 @@
 """The tables that the XNLI page is written from. They are kept as CSV files, so that its test needs no analysis."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import cast
 
 import pandas as pd
 
 from ablation_hooks import analyze, load_run
-from ablation_hooks.analysis.best_heads import best_head_table
 from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.estimates import mean_of
 from ablation_hooks.analysis.intervals import q_values
-from ablation_hooks.analysis.reading import Source
+from ablation_hooks.analysis.measures import changes
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.scores import grid_of
 from ablation_hooks.bundled import bundled_models
@@ -23,10 +21,12 @@ from ablation_hooks.runs.training_record import FILE_NAME, read_record
 
 MODELS = {"english": "English", "multilingual": "All-language"}
 """The folder of each one's tables, and its name on the page, in the order in which they are compared."""
-_OF_THE_SWEEP = ("undecided", "best_heads", "agreement", "kinds", "left_out")
-_NOT_KEPT = ["standard_error", "p", "approximate"]
+_SIGNED = ("logprob", "calibrated")
+_MEASURES = (*_SIGNED, "sensitivity")
+_NOT_KEPT = ["p", "approximate", "temperature_only"]
 _RUNS = ["run_a", "run_b"]
-_SPLITS = 100
+
+Tables = dict[str, pd.DataFrame]
 
 
 def in_every_language(folder: Path) -> pd.DataFrame:
@@ -36,57 +36,75 @@ def in_every_language(folder: Path) -> pd.DataFrame:
     return rows[languages == rows["language"].nunique()]
 
 
-def analysed(runs: Path) -> tuple[dict[str, Analysis], dict[str, pd.DataFrame]]:
+def analysed(runs: Path) -> tuple[dict[str, Analysis], Tables]:
     """The analysis of each model's sweep, and every table by its path."""
     english, multilingual, mean, again = (
         in_every_language(runs / name) for name in ("english", "all", "english-mean", "english-again")
     )
-    swept = _comparison(english, multilingual)
-    whole = _comparison(runs / "english-baselines", runs / "all-baselines")
+    # A grouping that is given takes the branch's place in `kinds` and `heads`, so `swept` goes without it.
+    swept = _runs(cast(Comparison, analyze([english, multilingual])))
+    by_measure = _by_measure(english, multilingual, {"source": _sources()})
+    whole = cast(Comparison, analyze([runs / "english-baselines", runs / "all-baselines"]))
     in_five = multilingual[multilingual["language"].isin(again["language"])]
-    sweeps = _by_model([english, multilingual])
     folders = {
-        **{model: _of_one_model(model, rows, swept, whole) for model, rows in sweeps.items()},
+        **{model: _of_one_model(place, swept[place], by_measure, whole) for place, model in enumerate(MODELS)},
         "hooks": _compared(english, mean),
         "seeds": _compared(english, again),
         "models": {
-            **_compared(english, multilingual),
             "gains": whole.run_differences.drop(columns=_RUNS),
-            "layer_differences": _second_minus_first(*_shared(english, multilingual, "layer")),
-            "first_seed_agreement": _agreement(*_shared(english, in_five)),
-            "second_seed_agreement": _agreement(*_shared(again, in_five)),
+            "agreement": _agreement(_by_measure(*_shared(english, multilingual))),
+            "differences": _second_minus_first(*swept, "single"),
+            "layer_differences": _second_minus_first(*swept, "layer"),
+            "first_seed_agreement": _agreement(_by_measure(*_shared(english, in_five))),
+            "second_seed_agreement": _agreement(_by_measure(*_shared(again, in_five))),
         },
     }
     tables = {f"{folder}/{name}": table for folder, own in folders.items() for name, table in own.items()}
-    return _by_model(swept.runs.values()), tables
+    return dict(zip(MODELS, swept, strict=True)), tables
 
 
-def _by_model(values: Iterable[Any]) -> dict[str, Any]:
-    return dict(zip(MODELS, values, strict=True))
+def _runs(both: Comparison) -> list[Analysis]:
+    return list(both.runs.values())
 
 
-def _comparison(first: Source, second: Source, measure: str = "logprob") -> Comparison:
-    return cast(Comparison, analyze([first, second], measure=measure))
+def _by_measure(
+    first: pd.DataFrame, second: pd.DataFrame, groups: Mapping[str, Mapping[str, str]] | None = None
+) -> dict[str, Comparison]:
+    return {name: cast(Comparison, analyze([first, second], measure=name, groups=groups)) for name in _MEASURES}
 
 
-def _of_one_model(model: str, rows: pd.DataFrame, sweeps: Comparison, whole: Comparison) -> dict[str, pd.DataFrame]:
-    (name, swept), (whole_name, scored) = (_by_model(both.runs.items())[model] for both in (sweeps, whole))
-    groups = {"source": _sources()}
-    unsigned = analyze(rows, measure="sensitivity", groups=groups)
+def _stacked(tables: Mapping[str, pd.DataFrame], key: str = "measure") -> pd.DataFrame:
+    return pd.concat(tables, names=[key]).reset_index(key)
+
+
+def _of_one_model(place: int, swept: Analysis, by_measure: Mapping[str, Comparison], whole: Comparison) -> Tables:
+    def own(both: Comparison, table: str) -> pd.DataFrame:
+        return where(getattr(both, table), run=list(both.runs)[place]).drop(columns="run")
+
+    by_language = swept.effects["measure"].isin(_SIGNED) & swept.effects["grid"].ne("all-but-one")
     return {
-        "baselines": scored.baselines,
-        "gaps": where(whole.transfer_gaps, run=whole_name).drop(columns="run"),
+        "baselines": _runs(whole)[place].baselines,
+        "gaps": own(whole, "transfer_gaps"),
         "swept_baselines": swept.baselines,
-        "effects": swept.effects.query("measure == 'logprob' or language == 'all'").drop(columns=_NOT_KEPT),
-        "best_heads_by_split": _best_heads_by_split(swept),
-        "transfer_heads": where(sweeps.transfer_heads, run=name).drop(columns="run"),
-        "sensitivity_agreement": unsigned.agreement,
-        "sensitivity_families": unsigned.families,
-        "sensitivity_statistics": unsigned.agreement_statistics,
-        # An analysis of its own, because a grouping that is given takes the branch's place in `kinds`.
-        "families": analyze(rows, groups=groups).families,
-        **{table: getattr(swept, table) for table in _OF_THE_SWEEP},
+        "effects": swept.effects[by_language | swept.effects["language"].eq("all")].drop(columns=_NOT_KEPT),
+        "undecided": swept.undecided,
+        "best_heads": where(swept.best_heads, language="all"),
+        "transfer_heads": _stacked({name: own(by_measure[name], "transfer_heads") for name in _SIGNED}),
+        "kinds": _stacked(
+            {"logprob": swept.kinds, "calibrated": cast(Analysis, swept.counterpart).kinds},
+        ).query("grid == 'single'"),
+        **_of_single_heads(swept, "heads", "causes", "by_label"),
+        **{
+            table: _stacked({name: getattr(_runs(both)[place], table) for name, both in by_measure.items()})
+            for table in ("agreement", "families", "left_out")
+        },
     }
+
+
+def _of_single_heads(run: Analysis, *names: str) -> Tables:
+    """With the languages pooled."""
+    tables = {name: where(getattr(run, name), grid="single") for name in names}
+    return {name: where(table, language="all") if "language" in table else table for name, table in tables.items()}
 
 
 def _sources() -> dict[str, str]:
@@ -96,60 +114,53 @@ def _sources() -> dict[str, str]:
     return {language: kinds[data["split"]] for language, data in trained_on.items()} | {"en": "Original"}
 
 
-def _shared(first: pd.DataFrame, second: pd.DataFrame, grid: str = "single") -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The scores of one grid that both runs have, so that their items are not among the things that differ."""
+def _shared(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The single heads' scores that both runs have, so that their items are not among the things that differ."""
     keys = ["language", "item", "condition"]
     both = first[keys].merge(second[keys])
-    both = both[both["condition"].isin([name for name in both["condition"].unique() if grid_of(name) == grid])]
+    both = both[both["condition"].isin([name for name in both["condition"].unique() if grid_of(name) == "single"])]
     both = pd.concat([both, both.assign(condition=BASELINE).drop_duplicates()])
     return first.merge(both), second.merge(both)
 
 
-def _agreement(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    table = pd.concat(
-        _comparison(first, second, measure).run_agreement.assign(measure=measure)
-        for measure in ("logprob", "sensitivity")
-    )
-    return table.drop(columns=[*_RUNS, "replicates", "seed_ceiling"]).assign(items=first["item"].nunique())
+def _agreement(by_measure: Mapping[str, Comparison]) -> pd.DataFrame:
+    table = _stacked({name: both.run_agreement for name, both in by_measure.items()})
+    return table.drop(columns=[*_RUNS, "replicates", "seed_ceiling"])
 
 
-def _compared(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    shared = _shared(first, second)
-    both = _comparison(*shared)
-    placed = dict(zip(("first", "second"), both.runs.values(), strict=True))
-    effects = pd.concat(
-        where(run.effects, measure="logprob", language="all").assign(run=place) for place, run in placed.items()
-    )
-    return {
+def _compared(first: pd.DataFrame, second: pd.DataFrame) -> Tables:
+    by_measure = _by_measure(*_shared(first, second))
+    both = by_measure["logprob"]
+    placed = dict(zip(("first", "second"), _runs(both), strict=True))
+    own = {place: _of_single_heads(run, "effects", "heads", "causes") for place, run in placed.items()}
+    tables = {name: _stacked({place: own[place][name] for place in placed}, "run") for name in own["first"]}
+    return tables | {
+        "effects": tables["effects"][tables["effects"]["measure"].isin(_SIGNED)].drop(columns=_NOT_KEPT),
         "accuracy": both.run_differences.drop(columns=_RUNS),
-        "agreement": _agreement(*shared),
-        "between_languages": pd.concat(run.agreement.assign(run=place) for place, run in placed.items()),
-        "effects": effects.drop(columns=_NOT_KEPT),
-        "differences": _second_minus_first(*shared),
+        "agreement": _agreement(by_measure),
+        "differences": _second_minus_first(*placed.values(), "single"),
     }
 
 
-def _second_minus_first(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+def _second_minus_first(first: Analysis, second: Analysis, grid: str) -> pd.DataFrame:
     """That a head matters in one run and not in the other does not show that its two effects differ."""
+    languages = [name for name in first.languages if name not in {*first.excluded, *second.excluded}]
 
-    def changes(rows: pd.DataFrame) -> pd.DataFrame:
-        scores = rows.pivot(index=["cluster", "language", "item"], columns="condition", values="logprob")
-        return scores.drop(columns=BASELINE).sub(scores[BASELINE], axis=0)
+    def of(run: Analysis, measure: str) -> pd.DataFrame:
+        scores = run._scores
+        blocks = {name: scores.languages[name].take(columns=scores.columns(grid)) for name in languages}
+        heads = scores.names(scores.columns(grid))
+        return pd.concat({name: pd.DataFrame(changes(own, measure), own.items, heads) for name, own in blocks.items()})
 
-    paired = changes(second) - changes(first)
-    clusters = paired.index.get_level_values("cluster").to_series()
-    found = {head: mean_of(paired[head].astype(float), clusters) for head in paired}
-    table = pd.DataFrame(found.values(), pd.Index(found, name="condition")).rename(columns={"value": "difference"})
-    return table.assign(q=q_values(table["p"].to_numpy())).drop(columns="p").reset_index()
-
-
-def _best_heads_by_split(swept: Analysis) -> pd.DataFrame:
-    """With few premises, a layer's verdict depends on which half chooses its head and which scores it."""
-    tables = [
-        best_head_table(swept._scores, replace(swept.settings, seed=seed), swept.excluded).assign(seed=seed)
-        for seed in range(_SPLITS)
-    ]
-    return where(pd.concat(tables), language="all")[["seed", "measure", "layer", "head", "held_out", "verdict"]]
+    blocks = first._scores.languages
+    clusters = pd.concat({name: pd.Series(blocks[name].clusters, blocks[name].items) for name in languages})
+    tables = {}
+    for measure in _SIGNED:
+        paired = (of(second, measure) - of(first, measure)).loc[clusters.index]
+        found = {head: mean_of(paired[head], clusters) for head in paired}
+        table = pd.DataFrame(found.values(), pd.Index(found, name="condition")).rename(columns={"value": "difference"})
+        tables[measure] = table.assign(q=q_values(table["p"].to_numpy())).drop(columns="p").reset_index()
+    return _stacked(tables)
 
 
 def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:

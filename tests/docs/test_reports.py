@@ -46,9 +46,14 @@ def test_the_translation_page_is_that_of_its_runs():
     assert top > -0.01 and bleu >= 20
 
 
+@pytest.fixture(scope="module")
+def xnli():
+    return xnli_tables.read_tables(build_xnli.TABLES)
+
+
 @pytest.mark.usefixtures("restored")
-def test_the_xnli_page_is_that_of_its_tables():
-    page = build_xnli.page(xnli_tables.read_tables(build_xnli.TABLES))
+def test_the_xnli_page_is_that_of_its_tables(xnli):
+    page = build_xnli.page(xnli)
     assert page == (build_xnli.FOLDER / "README.md").read_text("utf-8")
 
 
@@ -60,8 +65,13 @@ def test_what_a_page_shows_of_its_runs_is_kept_beside_it(builder):
 
 
 @cache
+def rows_of(run):
+    return xnli_tables.in_every_language(build_xnli.FOLDER / "runs" / run)
+
+
+@cache
 def scores_of(run, column):
-    rows = xnli_tables.in_every_language(build_xnli.FOLDER / "runs" / run).astype({"language": str, "condition": str})
+    rows = rows_of(run).astype({"language": str, "condition": str})
     return rows.pivot(index=["cluster", "language", "item"], columns="condition", values=column)
 
 
@@ -71,23 +81,27 @@ def changes_in(scores, by="cluster"):
 
 @pytest.mark.parametrize(("model", "run"), [("english", "english"), ("multilingual", "all")])
 @pytest.mark.usefixtures("restored")
-def test_the_xnli_tables_hold_the_plain_means_of_their_runs(model, run):
-    runs, tables = build_xnli.FOLDER / "runs", xnli_tables.read_tables(build_xnli.TABLES / model)
+def test_the_xnli_tables_hold_the_plain_means_of_their_runs(xnli, model, run):
+    runs, tables = build_xnli.FOLDER / "runs", getattr(xnli, model)
     accuracy = load_run(runs / f"{run}-baselines").examples().groupby("language", observed=True)["score"].mean()
     stored = tables.baselines.set_index("language")["accuracy"].drop("all")
     assert stored.to_dict() == pytest.approx(accuracy.to_dict(), abs=1e-5)
 
     for measure, column in {"logprob": "logprob", "accuracy": "score"}.items():
         means = changes_in(scores_of(run, column), "language")
-        means.loc["all"] = means.mean()
+        means.loc["all"] = means.drop("th").mean()
         stored = tables.effects[tables.effects["measure"] == measure].set_index(["language", "condition"])
         assert set(stored.loc["all"].index) == set(means)
         assert list(stored["estimate"]) == pytest.approx(list(means.stack()[stored.index]), abs=1e-5)
 
+    rows = rows_of(run).query("language != 'th'")
+    recalls = rows.groupby(["condition", "label"], observed=True)["score"].mean().unstack()
+    stored = tables.by_label.set_index(["condition", "label"])["estimate"]
+    assert list(stored) == pytest.approx(list((recalls - recalls.loc["baseline"]).stack()[stored.index]), abs=1e-5)
+
 
 @pytest.mark.usefixtures("restored")
-def test_the_xnli_tables_of_the_two_models_hold_their_plain_accuracies_on_the_same_items():
-    tables = xnli_tables.read_tables(build_xnli.TABLES)
+def test_the_xnli_tables_of_the_two_models_hold_their_plain_accuracies_on_the_same_items(xnli):
     english, multilingual = (
         load_run(build_xnli.FOLDER / "runs" / name)
         .examples()
@@ -97,8 +111,8 @@ def test_the_xnli_tables_of_the_two_models_hold_their_plain_accuracies_on_the_sa
     )
     gains = multilingual - english[multilingual.index]
     for table, column, scores in [
-        (tables.multilingual.baselines, "accuracy", multilingual),
-        (tables.models.gains, "difference", gains),
+        (xnli.multilingual.baselines, "accuracy", multilingual),
+        (xnli.models.gains, "difference", gains),
     ]:
         means = {**scores.groupby("language").mean(), "all": scores.mean()}
         assert table.set_index("language")[column].to_dict() == pytest.approx(means, abs=1e-5)
@@ -106,7 +120,8 @@ def test_the_xnli_tables_of_the_two_models_hold_their_plain_accuracies_on_the_sa
 
 def shared_logprobs(first, second, conditions=r"L\d+H\d+"):
     first, second = (
-        scores_of(run, "logprob").filter(regex=f"^(baseline|{conditions})$").dropna() for run in (first, second)
+        scores_of(run, "logprob").filter(regex=f"^(baseline|{conditions})$").dropna().query("language != 'th'")
+        for run in (first, second)
     )
     return first.align(second, join="inner")
 
@@ -116,7 +131,7 @@ def rank_agreement(first, second, languages):
 
 
 def assert_paired_differences(table, first, second):
-    stored = table.set_index("condition")
+    stored = table.query("measure == 'logprob'").set_index("condition")
     assert set(stored.index) == set(first) - {"baseline"}
     paired = stats.ttest_rel(changes_in(second)[stored.index], changes_in(first)[stored.index])
     low, high = paired.confidence_interval()
@@ -126,42 +141,38 @@ def assert_paired_differences(table, first, second):
 
 @pytest.mark.parametrize(("check", "other"), [("hooks", "english-mean"), ("seeds", "english-again"), ("models", "all")])
 @pytest.mark.usefixtures("restored")
-def test_the_xnli_tables_of_a_check_hold_the_plain_statistics_of_its_two_runs(check, other):
-    tables = xnli_tables.read_tables(build_xnli.TABLES / check)
+def test_the_xnli_tables_of_a_check_hold_the_plain_statistics_of_its_two_runs(xnli, check, other):
+    tables = getattr(xnli, check)
     first, second = shared_logprobs("english", other)
     is_one_model = list(first["baseline"]) == pytest.approx(list(second["baseline"]), abs=1e-4)
     assert is_one_model == (check == "hooks")
 
-    for run, scores in {"first": first, "second": second}.items():
-        stored = tables.effects[tables.effects["run"] == run]
-        assert list(stored["estimate"]) == pytest.approx(list(changes_in(scores).mean()[stored["condition"]]), abs=1e-5)
+    if check == "models":
+        effects = [model.effects.query("language == 'all'") for model in (xnli.english, xnli.multilingual)]
+    else:
+        effects = [tables.effects[tables.effects["run"] == run] for run in ("first", "second")]
+    before, after = (own.query("grid == 'single'").set_index(["measure", "condition"])["estimate"] for own in effects)
+    for stored, scores in [(before["logprob"], first), (after["logprob"], second)]:
+        assert list(stored) == pytest.approx(list(changes_in(scores).mean()[stored.index]), abs=1e-5)
+    stored = tables.differences.set_index(["measure", "condition"])["difference"]
+    assert list(stored) == pytest.approx(list((after - before)[stored.index]), abs=1e-5)
     agreement = tables.agreement.query("measure == 'logprob'").set_index("language")["same_items"]
     assert agreement["all"] == pytest.approx(rank_agreement(first, second, agreement.index.drop("all")), abs=1e-3)
     assert_paired_differences(tables.differences, first, second)
 
 
 @pytest.mark.usefixtures("restored")
-def test_the_xnli_models_layers_are_compared_on_the_same_items():
-    table = xnli_tables.read_tables(build_xnli.TABLES / "models").layer_differences
-    assert_paired_differences(table, *shared_logprobs("english", "all", r"L\d+"))
+def test_the_xnli_models_layers_are_compared_on_the_same_items(xnli):
+    assert_paired_differences(xnli.models.layer_differences, *shared_logprobs("english", "all", r"L\d+"))
 
 
 @pytest.mark.parametrize(("seed", "run"), [("first", "english"), ("second", "english-again")])
 @pytest.mark.usefixtures("restored")
-def test_each_xnli_seed_is_compared_with_the_other_model_in_the_seeds_own_languages(seed, run):
-    table = getattr(xnli_tables.read_tables(build_xnli.TABLES / "models"), f"{seed}_seed_agreement")
+def test_each_xnli_seed_is_compared_with_the_other_model_in_the_seeds_own_languages(xnli, seed, run):
+    table = getattr(xnli.models, f"{seed}_seed_agreement")
     (stored,) = table.query("measure == 'logprob' and language == 'all'")["same_items"]
     languages = scores_of("english-again", "logprob").index.unique("language")
     assert stored == pytest.approx(rank_agreement(*shared_logprobs(run, "all"), languages), abs=1e-3)
-
-
-@pytest.mark.parametrize("model", xnli_tables.MODELS)
-def test_the_xnli_pages_split_is_the_first_of_those_that_it_counts(model):
-    tables = xnli_tables.read_tables(build_xnli.TABLES / model)
-    splits = tables.best_heads_by_split.set_index("seed")
-    shown = tables.best_heads.query("language == 'all'")[splits.columns]
-    assert splits.loc[0].to_dict("records") == shown.to_dict("records")
-    assert splits.groupby("seed")["held_out"].sum().is_unique
 
 
 @pytest.mark.parametrize("name", ["english", "all"])
@@ -188,14 +199,15 @@ def test_the_readmes_headline_figures_stand_in_the_pages_that_it_links():
         assert [figure for figure in re.findall(r"\d+\.\d+|L\d+H\d+", text) if figure not in page] == []
 
 
-def test_the_readmes_counts_of_items_and_heads_are_those_of_the_xnli_page():
-    counts = (r"\d+ items a language", r"\d+ of \d+ heads are dispensable")
+def test_the_readmes_counts_of_items_and_heads_are_those_of_the_xnli_page(xnli):
+    counts = (r"\d+ of \d+ heads are dispensable",)
     heads = (
-        r"without L\d+H\d+[^.]*H\d+",
-        r"Losing L\d+H\d+[^.]* costs less",
-        r"also needs L[^.]*",
-        r"by losing L[^.]*H\d+",
-        r"Both models need L[^.(]*H\d+",
+        r"The English model needs L[^.]*",
+        r"does worse without L[^.]*, but mostly",
+        r"also needs L\d+H\d+",
+        r"all-language model is not shown to need any",
+        r"ρ between languages is \S+ and \S+",
+        r"recall by \S+ for entailment and \S+",
     )
     for count in (*counts, *heads):
         readme, page = (
@@ -203,10 +215,12 @@ def test_the_readmes_counts_of_items_and_heads_are_those_of_the_xnli_page():
             for folder in (REPORTS.parent, build_xnli.FOLDER)
         )
         assert readme == page
+    (items,) = re.findall(r"on (\d+) items a language", (REPORTS.parent / "README.md").read_text("utf-8"))
+    assert set(xnli.english.undecided.query("grid == 'single'")["items"]) == {int(items)}
 
 
 @pytest.mark.usefixtures("restored")
-def test_the_english_run_gives_the_calibrated_effects_of_a_separate_fit():
+def test_the_english_run_gives_the_calibrated_effects_of_a_separate_fit(xnli):
     """The expected values come from a script outside the package, on the 14 languages above chance."""
     heads = ["L9H10", "L9H11", "L2H7", "L8H11", "L6H0", "L9H2", "L10H10"]
     causes = analyze(REPORTS / "xnli/runs/english").causes.set_index(["language", "condition"]).loc["all"].loc[heads]
@@ -214,3 +228,5 @@ def test_the_english_run_gives_the_calibrated_effects_of_a_separate_fit():
     assert (1000 * causes["estimate"]).tolist() == pytest.approx(whole, abs=1)
     assert (1000 * causes["information"]).tolist() == pytest.approx(calibrated, abs=1)
     assert causes["cause"].tolist() == [*["label_bias"] * 5, "information", ""]
+    stored = xnli.english.causes.set_index("condition").loc[heads, "information"]
+    assert stored.tolist() == pytest.approx(causes["information"].tolist(), abs=1e-5)
