@@ -102,6 +102,11 @@ class _Reader:
             table = table.reset_index()
         if self.metrics is None:
             self.metrics = of_table(table, self.measure)
+            self.notes += [
+                f"A higher `{metric.name}` is taken to be better. If it is not, give --lower-is-better, or a `Metric`."
+                for metric in self.metrics
+                if not isinstance(self.measure, Metric)
+            ]
         own = dict(_column(table, name) for metric in self.metrics for name in (metric.name, metric.weight) if name)
         keys = [own.get(name) or column_key(name) for name in table.columns]
         if repeated := [key for key in (*KNOWN, *own.values()) if keys.count(key) > 1]:

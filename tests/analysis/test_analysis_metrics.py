@@ -36,6 +36,7 @@ def test_an_unweighted_effect_is_the_paired_t_test_and_the_margin_is_as_stated()
     assert list(found[["low", "high", "p"]]) == pytest.approx([*test.confidence_interval(), test.pvalue])
     assert analysis.settings.margins == {"chrf": pytest.approx(0.02 * own["chrf_0"].std(ddof=0))}
     assert set(analysis.effects.query("verdict == 'matters'")["cause"]) == {"unknown"}
+    assert "A higher `chrf` is taken to be better" in analysis.notes[0]
 
 
 @pytest.mark.parametrize("summed", [False, True])

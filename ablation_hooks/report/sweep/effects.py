@@ -183,10 +183,9 @@ def _pooled_table(analysis: Analysis, name: str, title: str, rows: pd.DataFrame,
         header = other.header if other.is_metric else _BESIDE[other.name]
         shown.append(effect_maps.effect_column(header, cells, "condition", "", other.unit, None))
     if beside:
-        what = listed(other.noun + other.brackets(other.after) for other in beside) if analysis.metrics else "points"
-        notes.append(
-            f"Marked columns are {'changes ' * bool(analysis.metrics)}in {what}: * matters, ? undecided, no mark: within the margin."
-        )
+        titles = listed(other.noun + other.brackets(other.after) for other in beside)
+        what = f"changes in {titles}" if analysis.metrics else "in points"
+        notes.append(f"Marked columns are {what}: * matters, ? undecided, no mark: within the margin.")
     if rows["languages"].nunique() > 1:
         shown.append(columns.text("Languages", "languages"))
     if rows["n"].nunique() > 1:
