@@ -9,7 +9,7 @@ import pandas as pd
 
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.calibration import calibrated_changes
-from ablation_hooks.analysis.metrics import values_of
+from ablation_hooks.analysis.metrics import linearised, values_of
 from ablation_hooks.analysis.scores import Block
 from ablation_hooks.conditions import BASELINE, condition_order, parse_term
 from ablation_hooks.data.delimited import column_key
@@ -97,7 +97,10 @@ def _of_metrics(layout: _Layout, metrics: Sequence[Metric]) -> dict[str, np.ndar
     for metric in metrics:
         own, weight = values_of(layout.rows, metric)
         values[metric.name] = layout.spread(own, np.nan)
-        weights[metric.name] = layout.per_item(weight, metric.weight or "")
+        if metric.weight_varies:
+            values[metric.name], weights[metric.name] = linearised(values[metric.name], layout.spread(weight, np.nan))
+        else:
+            weights[metric.name] = layout.per_item(weight, metric.weight or "")
     return {"score": layout.spread(np.zeros(len(own), np.float32), np.nan), "metrics": values, "weights": weights}
 
 

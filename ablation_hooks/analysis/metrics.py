@@ -53,6 +53,15 @@ def values_of(rows: pd.DataFrame, metric: Metric) -> tuple[np.ndarray, np.ndarra
     return values if metric.summed else values * weights, weights
 
 
+def linearised(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From weights that vary with the condition, to the baseline's and values to match. Takes `[item, condition]`.
+
+    Each condition's ratio stays exactly what it was, and the items' deviations from it are those of the delta method.
+    """
+    ratios = np.nansum(values, axis=0) / np.maximum(np.nansum(weights, axis=0), np.finfo(float).tiny)
+    return values - ratios * (weights - weights[:, :1]), weights[:, 0]
+
+
 def described(metric: Metric, blocks: Collection[Block]) -> Measure:
     """Everything here follows the metric when it is scaled or negated, so that no verdict depends on its unit."""
     levels: set[float] = set()

@@ -36,7 +36,7 @@ class Bitext:
 
 def read_bitext(source: Path, target: Path) -> tuple[Bitext, list[str]]:
     """The pairs with text on both sides, and a sentence on the others, if there are any."""
-    sources, targets = _sentences(source), _sentences(target)
+    sources, targets = read_sentences(source), read_sentences(target)
     if len(sources) != len(targets):
         raise UserError(
             f"{source} has {len(sources)} lines, but {target} has {len(targets)}. Line n of one must translate "
@@ -54,7 +54,7 @@ def read_bitext(source: Path, target: Path) -> tuple[Bitext, list[str]]:
     return Bitext(sources, targets, np.arange(len(whole))).take(np.flatnonzero(whole)), notes
 
 
-def _sentences(path: Path) -> list[str]:
+def read_sentences(path: Path) -> list[str]:
     with open_text(or_zipped(path), newline="") as file:
         content = file.read()
     # Crawled corpora have these. One in each file would shift the pairs between them, and leave the counts equal.

@@ -57,12 +57,7 @@ class RawTable:
 
 def read_table(task: TaskConfig, path: Path) -> RawTable:
     if path.is_dir() or suffix_of(path) in PARQUET_SUFFIXES:
-        try:
-            rows = _arrow(path)
-        except Exception as error:
-            cause = one_line(error.__cause__ or error)
-            raise UserError(f"Cannot read {path}: {cause}. Fix or replace it.") from error
-        return _from_dataset(task, rows, str(path))
+        return _from_dataset(task, read_arrow(path), str(path))
     if suffix_of(path) in _UNREAD:
         raise UserError(f"{path} is in a format that is not read. {_UNREAD[suffix_of(path)]}.")
     return (_json if suffix_of(path) in JSON_SUFFIXES else _delimited)(task, path)
@@ -72,6 +67,14 @@ def read_from_hub(task: TaskConfig, repository: Repository, split: str, language
     subset = task.subset.replace("{language}", language or "") or (language if len(task.languages) > 1 else None)
     name = f"{task.data} ({', '.join(filter(None, [subset, split]))})"
     return _from_dataset(task, repository.read(subset, split), name)
+
+
+def read_arrow(path: Path) -> datasets.Dataset:
+    """Parquet, or a folder that `datasets` saved."""
+    try:
+        return _arrow(path)
+    except Exception as error:
+        raise UserError(f"Cannot read {path}: {one_line(error.__cause__ or error)}. Fix or replace it.") from error
 
 
 def _arrow(path: Path) -> datasets.Dataset:

@@ -35,6 +35,10 @@ class Scores(dict[str, Tensor]):
         places = torch.where(rows, len(rows) + rows.cumsum(dim=0) - 1, torch.arange(len(rows)))
         return Scores.joined([self, new]).take(places)
 
+    def plus(self, other: "Scores") -> "Scores":
+        both = Scores.joined([self, other])
+        return Scores({name: torch.add(*values.chunk(2)) for name, values in both.items()})
+
     def cpu(self) -> "Scores":
         return Scores({name: values.detach().cpu() for name, values in self.items()})
 

@@ -22,17 +22,27 @@ HARNESS = "lm-eval:"
 TRANSLATION = "translation"
 # Far above real use: a model with 126 layers of 128 heads has 32,383 conditions in all three grids.
 MOST_CONDITIONS = 100_000
-BUILT_IN = {TRANSLATION: "Line-aligned text, scored by teacher forcing: give --source and --target"}
+BUILT_IN = {
+    "perplexity": "A causal model on plain text: give --data a file for each language",
+    "masked-lm": "An encoder on plain text, with 15% of its tokens masked",
+    "tagging": "A token classifier on CoNLL or CoNLL-U files: entities, parts of speech",
+    TRANSLATION: "Line-aligned text, scored by teacher forcing: give --source and --target",
+}
 """The tasks that need no file of their own."""
 # These choose their own split, and their examples are as long as the model allows.
 _DEFAULTS = {kind: {"split": "", "max_length": sys.maxsize} for kind in ("harness", "custom")}
+# A window's activations are all held at once, and some models allow 100,000 tokens.
+_DEFAULTS |= {kind: {"split": "", "max_length": 2048} for kind in ("perplexity", "masked-lm", "tagging")}
 _ONLY_FOR = {
     "classification": ("classifiers", "a classifier's --task", ("label_order",)),
     "harness": ("the harness's tasks", f"--task {HARNESS}NAME", ("include_path", "num_fewshot", "metric")),
     TRANSLATION: (TRANSLATION, f"--task {TRANSLATION}", ("source", "target", "prefix")),
     "custom": ("tasks of your own", "such a --task", ("parallel", "clusters")),
+    "perplexity": ("perplexity", "--task perplexity", ("parallel", "clusters")),
+    "masked-lm": ("masked-lm", "--task masked-lm", ("parallel", "clusters")),
+    "tagging": ("tagging", "--task tagging", ("parallel", "clusters", "label_order")),
 }
-"""By the kind of task: what to call it, how to ask for it, and the options that it alone takes."""
+"""By the kind of task: what to call it, how to ask for it, and its options that not every task takes."""
 
 
 def kind_of(task: str | PathLike[str]) -> str:
@@ -49,7 +59,8 @@ class Settings(Options):
     task: str = option(
         "xnli",
         "NAME_OR_FILE",
-        "a task's name (default: xnli) or YAML file; translation; a plugin's; or lm-eval:NAME,...",
+        "a task's name (default: xnli) or YAML file; perplexity, masked-lm, tagging or translation; "
+        "a plugin's; or lm-eval:NAME,...",
     )
     data: str | None = option(
         None, "PATH", "a folder, or a CSV, TSV, Excel, JSON or Parquet file (default: the task's data, from the hub)"
@@ -97,8 +108,10 @@ class Settings(Options):
     source: str | None = option(None, "FILE", "translation: one sentence a line (or --data DIR, for DIR/SPLIT.en)")
     target: str | None = option(None, "FILE", "translation: their translations, line by line")
     prefix: str | None = option(None, "TEXT", "translation: put before each source (default: T5's own, or none)")
-    parallel: bool = switch("your own task: example i is the same item in every language")
-    clusters: str | None = option(None, "FILE", "your own task: line i names the document of example i")
+    parallel: bool = switch("plain text, tagging or your own task: example i is the same item in every language")
+    clusters: str | None = option(
+        None, "FILE", "plain text, tagging or your own task: line i names the document of example i"
+    )
     task_options: dict[str, Any] = field(default_factory=dict)
     """The values of a plugin task's own options."""
 
@@ -151,10 +164,11 @@ class Settings(Options):
             raise UserError("--prefix would ask for the same in every direction. Give each a run of its own.")
 
     def _refuse_misplaced(self) -> None:
-        own = _ONLY_FOR[self.kind][0]
-        for what, cure, options in _ONLY_FOR.values():
-            for name in (name for name in options if what != own and getattr(self, name) not in (None, [])):
+        own, _, allowed = _ONLY_FOR[self.kind]
+        for _, cure, options in _ONLY_FOR.values():
+            for name in (name for name in options if name not in allowed and getattr(self, name) not in (None, [])):
                 if getattr(self, name) is not False:
+                    what = " or ".join(each[0] for each in _ONLY_FOR.values() if name in each[2])
                     raise UserError(f"{flag(name)} is for {what}, not for {own}. Give {cure}, or leave it out.")
         if self.kind == "harness" and not self.harness_tasks:
             raise UserError(f"--task {HARNESS} names no task. Write, for example, {HARNESS}xnli_en,xnli_de.")

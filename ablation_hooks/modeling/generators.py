@@ -22,14 +22,14 @@ from ablation_hooks.modeling.sites import unwrapped
 _FOR_CLASSIFIERS = "To sweep a classifier, use --task xnli."
 
 
-def language_model(model: nn.Module | str | PathLike[str], tokenizer: Any, device: torch.device) -> Loaded:
+def language_model(
+    model: nn.Module | str | PathLike[str], tokenizer: Any, device: torch.device, cure: str = _FOR_CLASSIFIERS
+) -> Loaded:
     if isinstance(model, str | PathLike):
-        read = partial(
-            _read, lambda _, config: refuse_encoder(config, _FOR_CLASSIFIERS), "language model", _FOR_CLASSIFIERS
-        )
+        read = partial(_read, lambda _, config: refuse_encoder(config, cure), "language model", cure)
         return _causal(load(fspath(model), tokenizer, device, read))
     inner = unwrapped(model)
-    refuse_encoder(inner.config, _FOR_CLASSIFIERS)
+    refuse_encoder(inner.config, cure)
     if not inner.can_generate():
         raise UserError(
             f"{type(inner).__name__} is no language model. Load it with AutoModelForCausalLM or AutoModelForSeq2SeqLM."

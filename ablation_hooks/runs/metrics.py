@@ -15,6 +15,8 @@ class Metric:
     margin: float | None = None
     """An effect below it is negligible. By default it is taken from the spread of the baseline's values."""
     weight: str | None = None
-    """Another score, such as `tokens`, by which examples are weighted. It must not depend on the ablation."""
+    """Another score, such as `tokens`, by which examples are weighted."""
     summed: bool = False
     """Whether the value is a sum over `weight`, as a text's log-probability is, and not a mean."""
+    weight_varies: bool = False
+    """Whether the weight may depend on the ablation, as the number of predicted entities in F1 does."""

@@ -43,15 +43,17 @@ def summarize_metrics(pieces: Iterable[pd.DataFrame], metrics: Sequence[Metric])
         for metric in metrics:
             name, weight = metric.name, rows[metric.weight] if metric.weight else 1.0
             factor = 1.0 if metric.summed else weight
-            terms |= {("sum", name): factor * rows[name], ("delta", name): factor * (rows[name] - baseline[name])}
-            terms["weight", name] = weight
+            before = baseline[metric.weight] if metric.weight and metric.weight_varies else weight
+            terms |= {("sum", name): factor * rows[name], ("weight", name): weight, ("weight before", name): before}
+            terms["before", name] = (1.0 if metric.summed else before) * baseline[name]
         parts.append(pd.DataFrame(terms).groupby([rows[key].astype("str") for key in _GROUP], sort=False).sum())
     if not parts:
         return pd.DataFrame(columns=[*_GROUP, *columns])
     cells = pd.concat(parts)
     cells = pd.concat([cells, cells.rename(index=lambda _: OVERALL, level="language")])
     totals = cells.groupby(_GROUP).sum()
-    table = (totals["sum"] / totals["weight"]).join((totals["delta"] / totals["weight"]).add_prefix("delta_"))
+    means = totals["sum"] / totals["weight"]
+    table = means.join((means - totals["before"] / totals["weight before"]).add_prefix("delta_"))
     table = table.assign(n=totals["n"], exact_share=totals["exact"] / totals["n"])
     return _in_order(table[columns], cells.index.to_frame())
 

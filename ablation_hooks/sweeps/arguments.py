@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 _KINDS = {
     "classification": "classification.Classification",
     "harness": "multiple_choice.MultipleChoice",
+    "masked-lm": "language_modeling.MaskedLM",
+    "perplexity": "language_modeling.Perplexity",
+    "tagging": "tagging.Tagging",
     "translation": "translation.Translation",
 }
 

@@ -173,7 +173,7 @@ class _Sweep:
         intervention = self._references.intervention(language, self._device)
         # The same whatever --limit is.
         tried = shuffled(self._task.samples[language].clusters, settings.seed)[:_TRIED_EXAMPLES].tolist()
-        examples = self._task.encoded(language, tried)
+        examples = [self._task.pieces(each)[0] for each in self._task.encoded(language, tried)]
         may_pack = settings.dtype != "bf16" and settings.mode == "exact"
         runner = verified_runner(self._task, examples, self._conditions, intervention, precision, may_pack)
         map_of(self._task.model)  # Checks a built-in row too.

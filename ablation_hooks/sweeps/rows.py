@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 
 from ablation_hooks.conditions import BASELINE, NO_HEADS, Condition, resolve_condition
+from ablation_hooks.engine.examples import Example
+from ablation_hooks.engine.executor import Scores
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.loop import Loop
-from ablation_hooks.engine.runner import Runner
+from ablation_hooks.engine.runner import Results, Runner, Wanted
 from ablation_hooks.errors import UserError
 from ablation_hooks.runs.identity import refuse_differences
 from ablation_hooks.runs.units import DamagedUnit, read_units, unit_paths
@@ -28,7 +31,7 @@ def scored_rows(
     # An executor may hold the activations of all its examples at once, so a large unit goes in pieces.
     for start in range(0, len(items), step):
         examples = task.encoded(language, items[start : start + step])
-        results = runner.results(examples, [wanted[example.item] for example in examples], intervention)
+        results = _results(task, runner, examples, [wanted[example.item] for example in examples], intervention)
         owners = [example for example in examples for _ in wanted[example.item]]
         keys = pd.DataFrame({"language": language, "item": [example.item for example in owners]})
         keys["cluster"] = task.samples[language].clusters[keys["item"]]
@@ -39,10 +42,27 @@ def scored_rows(
         parts.append(rows.assign(exact=results.exact.numpy(), estimate=estimate, inclusion_probability=probability))
     rows = pd.concat(parts, ignore_index=True)
     _refuse_non_finite(rows, _numbers(task), intervention)
-    for weight in {metric.weight for metric in task.metrics if metric.weight}:
+    for weight in {metric.weight for metric in task.metrics if metric.weight and not metric.weight_varies}:
         if (rows.groupby("item")[weight].nunique() > 1).any() or (rows[weight] < 0).any():
             raise UserError(f"The weight {weight!r} is negative, or changes with the ablation. Weight by a count.")
     return rows
+
+
+def _results(
+    task: BaseTask, runner: Runner, examples: Sequence[Example], wanted: Wanted, intervention: Intervention
+) -> Results:
+    """As `runner.results`, but with no more pieces at a time than there would be examples."""
+    pieces = [(place, piece) for place, example in enumerate(examples) for piece in task.pieces(example)]
+    if len(pieces) == len(examples):
+        return runner.results(examples, wanted, intervention)
+    totals: dict[int, Scores] = {}
+    for start in range(0, len(pieces), step := unit_size(device_of(task.model))):
+        places, some = zip(*pieces[start : start + step], strict=True)
+        scores = runner.results(some, [wanted[place] for place in places], intervention).scores
+        sizes = [len(wanted[place]) for place in places]
+        for place, rows in zip(places, torch.arange(sum(sizes)).split(sizes), strict=True):
+            totals[place] = totals[place].plus(scores.take(rows)) if place in totals else scores.take(rows)
+    return Results.computed(Scores.joined(totals.values()))
 
 
 def like_with_like(

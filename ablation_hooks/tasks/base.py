@@ -79,6 +79,10 @@ class BaseTask:
     def encoded(self, language: str, items: Sequence[int]) -> list[Example]:
         raise NotImplementedError
 
+    def pieces(self, example: Example) -> list[Example]:
+        """Parts whose scores add up to the example's, such as a long text's windows. They need not share a batch."""
+        return [example]
+
     def scores(self, outputs: Any, batch: Batch) -> Scores:
         """A row for each example of the batch. `outputs` are the model's, or `TokenScores` if tokens are scored."""
         raise NotImplementedError

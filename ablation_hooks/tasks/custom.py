@@ -15,6 +15,7 @@ from torch import Tensor
 from ablation_hooks.data.definition import is_language
 from ablation_hooks.data.gold import plain
 from ablation_hooks.data.keeping import check_names, kept
+from ablation_hooks.data.language_files import chosen_languages
 from ablation_hooks.data.languages import groups_of
 from ablation_hooks.data.text import column_key, read_lines
 from ablation_hooks.digests import code_digest, digest
@@ -23,7 +24,7 @@ from ablation_hooks.engine.executor import Scores
 from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.engine.readout import Readout
 from ablation_hooks.engine.settings import Settings
-from ablation_hooks.errors import UserError, unknown
+from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.any_model import model_of
 from ablation_hooks.modeling.kinds import head_kind
 from ablation_hooks.modeling.loading import usable_length
@@ -94,9 +95,8 @@ class Task(BaseTask):
             given = self.examples()
             if not isinstance(given, Mapping) or not given:
                 raise UserError('Give the examples by language, as in {"en": ["A text.", ...], "de": [...]}.')
-            if missing := [code for code in settings.languages if code not in given]:
-                raise unknown("language", missing[0], given)
-            self._examples = {code: _listed(code, given[code]) for code in settings.languages or given}
+            codes = chosen_languages(settings.languages, list(map(str, given))) if settings.languages else given
+            self._examples = {code: _listed(code, given.get(code)) for code in codes}
             self.samples = {code: self._sample(code, own) for code, own in self._examples.items()}
         sizes = {code: len(own) for code, own in self._examples.items()}
         self.parallel = self.parallel or settings.parallel

@@ -1,5 +1,6 @@
 """A folder with all that the docs name. A local folder goes before the hub, so tiny models stand in for real ones."""
 
+import json
 import string
 
 import language_id_tools
@@ -9,7 +10,12 @@ import tiny_models
 import translation_tools
 import winograd_tools
 import yaml
-from transformers import AutoModelForMaskedLM, BertTokenizer
+from transformers import (
+    AutoModelForMaskedLM,
+    AutoModelForQuestionAnswering,
+    AutoModelForTokenClassification,
+    BertTokenizer,
+)
 
 from ablation_hooks import sweep
 from ablation_hooks.data.registry import get_task
@@ -23,6 +29,7 @@ def build(folder):
     write_models(folder)
     write_nli(folder)
     write_studies(folder)
+    write_text_tasks(folder)
     for name, model in {"first": DEFAULT_MODEL, "english": DEFAULT_MODEL, "all": "other"}.items():
         options = {"data": folder / "facebook/xnli", "languages": "en,de", "grid": "layer"}
         run = sweep(folder / model, out=folder / "runs" / name, **options)
@@ -44,6 +51,10 @@ def write_models(folder):
         "google-bert/bert-base-multilingual-uncased": AutoModelForMaskedLM.from_config(classifier.config),
         "google-bert/bert-base-multilingual-cased": AutoModelForMaskedLM.from_config(classifier.config),
     }
+    tagger = tiny.classifier(id2label={0: "O", 1: "B-LOC", 2: "I-LOC"}, **shape).config
+    models["dslim/bert-base-NER"] = AutoModelForTokenClassification.from_config(tagger)
+    reader = AutoModelForQuestionAnswering.from_config(tiny.classifier(num_labels=2, **shape).config)
+    models["distilbert/distilbert-base-cased-distilled-squad"] = reader
     for name, model in models.items():
         model.save_pretrained(folder / name)
         tokenizer.save_pretrained(folder / name)
@@ -72,6 +83,18 @@ def write_nli(folder):
     }.items():
         (folder / name).parent.mkdir(exist_ok=True)
         table.to_csv(folder / name, sep="\t" if name.endswith(".tsv") else ",", index=False)
+
+
+def write_text_tasks(folder):
+    for name in ("wikiann", "xquad"):
+        (folder / name).mkdir()
+    for code in ("en", "de"):
+        texts = [row["hypothesis"].split() for row in tiny.demo_rows(code)[:4]]
+        tagged = ("\tO\n".join(words) + "\tB-LOC\n" for words in texts)
+        (folder / f"wikiann/dev-{code}.tsv").write_text("\n".join(tagged), "utf-8")
+        asked = [{"id": n, "question": "Who?", "answers": [{"text": texts[n][0], "answer_start": 0}]} for n in range(4)]
+        paragraphs = [{"context": " ".join(words), "qas": [own]} for words, own in zip(texts, asked, strict=True)]
+        (folder / f"xquad/xquad.{code}.json").write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
 
 
 def write_studies(folder):

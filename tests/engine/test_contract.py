@@ -76,6 +76,20 @@ def harness(prompt, folder):
     return {"task": "lm-eval:own", "include_path": folder}
 
 
+def plain_text(task, folder):
+    """The last text takes several windows."""
+    (folder / "en.txt").write_text("\n".join([*TEXTS["en"][:3], " ".join(TEXTS["en"][1:])]))
+    return {"task": task, "data": folder / "en.txt", "max_length": 24}
+
+
+def tagged(folder):
+    tags = ["O", "B-X", "I-X"]
+    texts = [*TEXTS["en"][:3], " ".join(TEXTS["en"][1:])]
+    sentences = ["".join(f"{word} {tags[len(word) % 3]}\n" for word in text.split()) for text in texts]
+    (folder / "en.conll").write_text("\n".join(sentences))
+    return {"task": "tagging", "data": folder / "en.conll", "label_order": tags, "max_length": 24}
+
+
 def decoder_classifier():
     return tiny_models.language_model("gpt2", AutoModelForSequenceClassification, num_labels=3, pad_token_id=None)
 
@@ -95,7 +109,10 @@ CASES = {
         lambda folder: {"task": "translation", **write_pairs(folder, *toy_pairs(5))},
         ["generic", "unpadded"],
     ),
-    "tagging": (
+    "perplexity": (partial(lm, "llama"), partial(plain_text, "perplexity"), ["generic", "unpadded"]),
+    "masked-lm": (partial(bert, AutoModelForMaskedLM), partial(plain_text, "masked-lm"), ["fused", "generic"]),
+    "tagging": (partial(bert, AutoModelForTokenClassification), tagged, ["fused", "generic"]),
+    "own-tags": (
         partial(bert, AutoModelForTokenClassification),
         lambda _: {"data": TEXTS, "score": tags},
         ["fused", "generic"],
@@ -105,7 +122,7 @@ CASES = {
         lambda _: {"data": PAIRS, "score": similarity, "encode": lambda pair: [*map(tiny.tokenizer(), pair)]},
         ["fused", "generic"],
     ),
-    "masked-lm": (
+    "own-masks": (
         partial(bert, AutoModelForMaskedLM),
         lambda _: {"data": TEXTS, "score": logprob, "encode": masked},
         ["fused", "generic"],
