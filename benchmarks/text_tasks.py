@@ -3,9 +3,9 @@
     python benchmarks/text_tasks.py --data NTREX_FOLDER
 
 Both sides are timed by the token and condition, without loading or the sweep's self-check. The sweep ablates every head
-of every third layer, whose mean depth is the model's. The loop costs the same under any condition, so it takes one after
-each half of the sweep, on more sentences, to have full batches with little padding. In bf16 it runs under autocast.
-The loop's scores also check the sweep's.
+of every third layer, whose mean depth is the model's. The loop costs the same under any condition, so it takes one
+after each half of the sweep, on more sentences, to have full batches with little padding. In bf16 it runs under
+autocast. The loop's scores also check the sweep's.
 """
 
 import argparse

@@ -81,7 +81,6 @@ def masks(monkeypatch):
         result = windows(self, entry, language, item)
         ids = [each.inputs["input_ids"].tolist() for each in result]
         assert seen.setdefault((self.settings.seed, item), ids) == ids
-        )
         return result
 
     monkeypatch.setattr(MaskedLM, "windows", spy)
