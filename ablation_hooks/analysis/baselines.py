@@ -14,6 +14,8 @@ from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.settings import OVERALL, Measure
 from ablation_hooks.errors import UserError
 
+_OF_CHANCE, _OF_THE_REST = 0.15, 0.1
+
 
 def baseline_table(scores: ItemScores) -> pd.DataFrame:
     blocks = {language: block.take(columns=np.empty(0, int)) for language, block in scores.languages.items()}
@@ -62,7 +64,9 @@ def _of_classifier(blocks: list[Block], scores: ItemScores, measures: Mapping[st
         logprob = totals([block.logprob for block in blocks])
         loss = log_interval(-logprob.mean, logprob.error, logprob.df)
         row |= {"logprob": logprob.mean[0], "logprob_low": -loss.high[0], "logprob_high": -loss.low[0]}
-    return row | {"at_chance": bool(row["low"] <= row["chance"])}
+    # With enough items any model clears chance, so it must also lead by something.
+    least = row["chance"] + min(_OF_CHANCE * row["chance"], _OF_THE_REST * (1 - row["chance"]))
+    return row | {"at_chance": bool(row["low"] <= row["chance"] or row["accuracy"] < least)}
 
 
 def _chance(blocks: list[Block], labels: int) -> float:

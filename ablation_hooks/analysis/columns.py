@@ -66,7 +66,7 @@ COLUMNS: dict[str, dict[str, str]] = {
         "logprob_low": "lower end of its interval (may be missing)",
         "logprob_high": "upper end of its interval (may be missing)",
         "chance": "accuracy of the same predictions dealt to the items at random (may be missing)",
-        "at_chance": "whether the interval fails to clear chance",
+        "at_chance": "whether the interval fails to clear chance, or accuracy is barely above it",
     },
     "effects": {
         "measure": "accuracy, macro_f1, logprob, calibrated or sensitivity",

@@ -223,3 +223,12 @@ def test_always_naming_the_commonest_label_is_at_chance():
 def test_a_wrong_option_is_named(examples, options, message):
     with pytest.raises(UserError, match=message):
         analyze(examples, **options)
+
+
+@pytest.mark.parametrize(("accuracy", "at_chance"), [(0.36, True), (0.4, False)])
+def test_many_items_do_not_lift_a_guessing_model_above_chance(accuracy, at_chance):
+    items = np.arange(9000)
+    rows = pd.DataFrame({"language": "th", "item": items, "condition": "baseline", "label": items % 3})
+    rows["prediction"] = (items + (items >= accuracy * len(items))) % 3
+    baseline = analyze(rows, measure="accuracy").baselines.iloc[0]
+    assert baseline["low"] > baseline["chance"] and baseline["at_chance"] == at_chance

@@ -124,9 +124,14 @@ def _described(analysis: Analysis, grid: str | None = None) -> pd.DataFrame:
 
 
 def _largest(analysis: Analysis, rows: pd.DataFrame, grid: str) -> list[Block]:
-    """The largest by either measure, since a loss of information can hide behind a gain in calibration."""
+    """The largest by either measure, since a loss of information can hide behind a gain in calibration.
+
+    Needed heads come first.
+    """
     measure = measure_of(analysis, "logprob", grid)
-    rows = rows.loc[rows[["estimate", "information"]].abs().max(axis=1).nlargest(_TOP).index].sort_values("estimate")
+    size = rows[["estimate", "information"]].abs().max(axis=1)
+    needed = size[rows["condition"].isin(where(analysis.heads, role="needed")["condition"])].nlargest(_TOP // 2)
+    rows = rows.loc[needed.index.append(size.nlargest(_TOP).index).unique()[:_TOP]].sort_values("estimate")
     rows = rows.assign(name=rows["condition"] + rows["cause"].map(lambda cause: cause and f": {CAUSES[cause]}"))
     about = f"With {ABLATED[grid]}, {rests_on(analysis, rows)}."
     chart = bars_of("", rows, "name", _PARTS, measure.unit, measure.title)
