@@ -15,8 +15,8 @@ from scipy.special import log_softmax
 
 from ablation_hooks.analysis.settings import MEASURES
 from ablation_hooks.conditions import BASELINE
-from ablation_hooks.data.gold import plain
-from ablation_hooks.data.harness_tasks import ID_FIELDS, LANGUAGES, are_translations, cluster_size, language_keys
+from ablation_hooks.data.harness_names import place_of, pools
+from ablation_hooks.data.harness_tasks import ID_FIELDS, PASSAGE_FIELDS, PER_UNIT, are_translations, cluster_size, id_of
 from ablation_hooks.data.text import open_text
 from ablation_hooks.digests import digest
 from ablation_hooks.errors import UserError, one_line
@@ -29,13 +29,6 @@ _FREE_ARGUMENTS = {"heads", "hook", "plugins", "device", "batch_size", "max_batc
 """Those of `--model_args` in which the runs may differ."""
 _OF_THE_MODEL = ("model_dtype", "model_revision", "model_sha", "peft_sha", "fingerprints", "label_order", "max_length")
 _OF_A_TASK = ("output_type", "generation_kwargs", "filter_list", "repeats")
-# These are no means over items, but a function of one. Each item gives a log-likelihood and its count of units.
-_PER_UNIT = {
-    "perplexity": ("log_perplexity", "nats", 1),
-    "word_perplexity": ("log_word_perplexity", "nats per word", 1),
-    "byte_perplexity": ("log_byte_perplexity", "nats per byte", 1),
-    "bits_per_byte": ("bits_per_byte", "", np.log(2)),
-}
 
 
 def gathered(sources: list[Any]) -> list[Any]:
@@ -105,9 +98,11 @@ class _Log:
         if not self.path.is_file():
             raise UserError(f"{self.path} does not exist. Run the harness again with --log_samples.")
         rows: dict[int, dict[str, Any]] = {}
+        passage = PASSAGE_FIELDS.get(place_of(self.task).benchmark)
         for sample in _parsed(self.path):
             requests = [list(request.values()) for request in sample["arguments"].values()]
-            row = rows.setdefault(sample["doc_id"], {field: plain(sample["doc"].get(field)) for field in ID_FIELDS})
+            row = rows.setdefault(sample["doc_id"], {field: id_of(sample["doc"], field) for field in ID_FIELDS})
+            row["passage"] = digest(sample["doc"][passage]) if passage in sample["doc"] else ""
             row |= {f"{name},{sample['filter']}": sample[name] for name in sample["metrics"]}
             row["prompt"] = digest(requests, sample["target"])
             if self.config.get("output_type") == "multiple_choice":
@@ -143,19 +138,26 @@ class HarnessLogs:
         _check_alike(ablations, lambda log: {key: log.ablation.get(key) for key in ("hook", "hook_fingerprint")})
         tasks = {task: [log for log in logs if log.task == task] for task in sorted({log.task for log in logs})}
         tables = {task: _task_rows(own) for task, own in tasks.items()}
-        languages, configs = language_keys(list(tasks)), [own[0].config for own in tasks.values()]
+        languages, configs = pools(list(tasks)), {task: own[0].config for task, own in tasks.items()}
+        translated = are_translations(list(configs.values()))
         ids = (key for key in ID_FIELDS if all(_identifies(rows, key) for rows in tables.values()))
-        field = next(ids, None) if len(tasks) > 1 and are_translations(configs) else None
-        sizes = {log.results["n-samples"][log.task]["original"] for log in logs}
-        parallel = are_translations(configs) and (field is not None or len(sizes) == 1)
-        for (task, rows), config in zip(tables.items(), configs, strict=True):
-            groups = {key: value for key, value in LANGUAGES.get(languages[task], {}).items() if key != "name"}
-            tables[task] = rows.assign(
-                language=languages[task],
-                cluster=rows["item"] // cluster_size(config),
-                item=rows[field or "item"],
-                **groups,
-            )
+        field = next(ids, None) if len(languages) > 1 and translated else None
+        sizes = {task: own[0].results["n-samples"][task]["original"] for task, own in tasks.items()}
+        shapes = {tuple(sizes[task] for task in pool.tasks) for pool in languages.values()}
+        parallel = translated and (field is not None or len(shapes) == 1)
+        is_pooled = any(len(pool.tasks) > 1 for pool in languages.values())
+        for key, pool in languages.items():
+            groups = {name: value for name, value in pool.groups.items() if name != "name"}
+            for task, place in pool.tasks.items():
+                rows = tables[task]
+                item, cluster = rows[field or "item"], rows["item"] // cluster_size(configs[task])
+                if (rows["passage"] != "").all():
+                    cluster = (
+                        rows["passage"] if field == "link" else pd.Series(pd.factorize(rows["passage"])[0], rows.index)
+                    )
+                if is_pooled:
+                    item, cluster = f"{place.part}/" + item.astype(str), f"{place.subject}/" + cluster.astype(str)
+                tables[task] = rows.assign(language=key, cluster=cluster, item=item, **groups)
 
         gold = [_gold(rows) for rows in tables.values()]
         table = pd.concat(tables.values(), ignore_index=True).assign(parallel=parallel)
@@ -265,8 +267,8 @@ def _with_metrics(
             table[name] = table[column]
             metrics.append(Metric(name, higher is not False))
             continue
-        if base in _PER_UNIT:
-            own, unit, divisor = _PER_UNIT[base]
+        if base in PER_UNIT:
+            own, unit, divisor = PER_UNIT[base]
             likelihood, count = np.array([each if isinstance(each, list) else [each, 1] for each in table[column]]).T
             weight = {"perplexity": None, "word_perplexity": "words"}.get(base, "bytes")
             table = table.assign(**{own: -likelihood / divisor}, **({weight: count} if weight else {}))

@@ -1,71 +1,56 @@
-"""What the harness's tasks are known to be, by their names and configs: their languages, and which are translations."""
+"""What the harness's tasks are known to be: which are translations, which items belong together, and their metrics."""
 
-import re
-from collections import Counter
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from ablation_hooks.data.gold import plain
+from ablation_hooks.data.harness_names import place_of, stem
 from ablation_hooks.data.registry import get_task
 
-_XNLI = get_task("xnli")
-# Those of XCOPA, XStoryCloze, XWinograd and PAWS-X that XNLI lacks.
-_OTHERS = {
-    "et": ("Estonian", "Uralic", "Finnic", "Latin"),
-    "eu": ("Basque", "Basque", "Basque", "Latin"),
-    "ht": ("Haitian Creole", "Creole", "French-based", "Latin"),
-    "id": ("Indonesian", "Austronesian", "Malayo-Polynesian", "Latin"),
-    "it": ("Italian", "Indo-European", "Romance", "Latin"),
-    "ja": ("Japanese", "Japonic", "Japanese", "Japanese"),
-    "ko": ("Korean", "Koreanic", "Korean", "Hangul"),
-    "my": ("Burmese", "Sino-Tibetan", "Lolo-Burmese", "Myanmar"),
-    "pt": ("Portuguese", "Indo-European", "Romance", "Latin"),
-    "qu": ("Quechua", "Quechuan", "Southern Quechua", "Latin"),
-    "ta": ("Tamil", "Dravidian", "South Dravidian", "Tamil"),
-    "te": ("Telugu", "Dravidian", "South-Central Dravidian", "Telugu"),
+# By a task's benchmark, or its data set. XWinograd, MultiBLiMP and INCLUDE have other items in each language.
+_TRANSLATED = {"xnli", "xcopa", "xstorycloze", "xstory_cloze", "paws", "paws-x", "belebele", "sib", "xquad", "mgsm"}
+_TRANSLATED |= {"afrixnli", "afrimmlu", "afrimgsm", "global_mmlu", "global_mmlu_full", "mmmlu", "openai_mmlu", "m_mmlu"}
+_TRANSLATED |= {"mmlu_prox", "mmlu_prox_lite", "arc", "arc_challenge_mt", "hellaswag", "truthfulqa-multi"}
+_TRANSLATED |= {"global-piqa-parallel", "lambada_openai_mt", "lambada_openai_mt_stablelm"}
+ID_FIELDS = ("id", "idx", "story_id", "sample_id", "link")
+PASSAGE_FIELDS = {"belebele": "link", "xquad": "context"}
+"""By benchmark: the field that the questions about one passage share."""
+
+PER_UNIT = {
+    "perplexity": ("log_perplexity", "nats", 1),
+    "word_perplexity": ("log_word_perplexity", "nats per word", 1),
+    "byte_perplexity": ("log_byte_perplexity", "nats per byte", 1),
+    "bits_per_byte": ("bits_per_byte", "", math.log(2)),
 }
-LANGUAGES = _XNLI.languages | {
-    code: dict(zip(("name", "family", "branch", "script"), groups, strict=True)) for code, groups in _OTHERS.items()
-}
-ALIASES = {"jp": "ja"}
-
-# By the stem of a task's name, or its data set's. XWinograd is absent: each language has sentences of its own.
-_TRANSLATED = {"xnli", "xcopa", "xstorycloze", "xstory_cloze", "paws", "paws-x"}
-ID_FIELDS = ("id", "idx", "story_id")
+"""By the harness's metric: the mean that it is a function of, its unit, and what divides a negative log-likelihood."""
 
 
-def stem(name: str) -> str:
-    return name.rpartition("::")[2].rpartition("_")[0]
-
-
-def language_keys(names: Sequence[str]) -> dict[str, str]:
-    """Each task's key in the run: `de` for `xnli_de` unless another task is German too, or else the task's name."""
-    endings = {name: name.rpartition("_")[2] if stem(name) else "" for name in names}
-    codes = {name: ALIASES.get(ending, ending) for name, ending in endings.items()}
-    claims = Counter(codes.values())
-    return {name: code if code in LANGUAGES and claims[code] == 1 else _own_key(name) for name, code in codes.items()}
-
-
-def _own_key(name: str) -> str:
-    # Reports keep `all` for the languages pooled.
-    return f"task_{name}" if name.casefold() == "all" else re.sub(r"[^\w.-]+", "_", name)
+def id_of(document: Mapping[str, Any], field: str) -> str:
+    """Belebele numbers the questions about each passage."""
+    value = plain(document.get(field))
+    return f"{value}#{plain(document.get('question_number'))}" if field == "link" and value else value
 
 
 def _translated_as(config: Mapping[str, Any]) -> set[str]:
     # XNLI's and PAWS-X's training splits are no translations row by row that anyone vouches for.
     if (config.get("test_split") or config.get("validation_split")) == "train":
         return set()
-    return {stem(config["task"]), PurePath(str(config.get("dataset_path"))).name} & _TRANSLATED
+    place = place_of(config["task"])
+    # English ARC and HellaSwag are no translations of their other subsets.
+    named = {place.benchmark} if place.code else {stem(config["task"])} - {"arc", "hellaswag"}
+    return {*named, *{PurePath(str(config.get("dataset_path"))).name} - {"arc", "hellaswag"}} & _TRANSLATED
 
 
 def are_translations(configs: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether row i is meant to be one item in all."""
+    """Whether the languages are meant to hold the same items."""
     declared = [(config.get("metadata") or {}).get("parallel") for config in configs]
     if any(each is not None for each in declared):
         return all(each is True for each in declared)
     return bool(set.intersection(*map(_translated_as, configs)))
 
 
-def cluster_size(config: Mapping[str, Any]) -> int:
-    """XNLI's rows come in threes that share a premise; other tasks' items count as independent."""
-    return _XNLI.cluster_size if "xnli" in _translated_as(config) else 1
+def cluster_size(config: Mapping[str, Any], among: Sequence[str] = ("xnli", "afrixnli")) -> int:
+    """XNLI's rows come in threes that share a premise."""
+    return get_task("xnli").cluster_size if _translated_as(config) & set(among) else 1

@@ -55,6 +55,10 @@ class Repository:
         patterns = {entry["split"]: entry["path"] for entry in entries if isinstance(entry, dict)}
         return {split: self._matching([each] if isinstance(each, str) else each) for split, each in patterns.items()}
 
+    @property
+    def has_subsets(self) -> bool:
+        return bool(self._card.get("configs"))
+
     def _matching(self, patterns: list[str]) -> list[str]:
         files = sorted(self._listing["files"])
         return [

@@ -12,6 +12,7 @@ from babel.languages import get_official_languages
 from ablation_hooks.data.text import folded
 
 _OTHER_NAMES = {"bengali": "bn", "farsi": "fa", "mandarin": "zh", "oriya": "or", "sinhalese": "si", "jp": "ja"}
+_OTHER_NAMES |= {"kirundi": "rn", "north macedonian": "mk"}
 # Nearly any three letters are some language's code, but in a file's name these mean something else.
 _WORDS = {"adv", "all", "aug", "bad", "bak", "big", "csv", "few", "gen", "hyp", "iid", "low", "mid", "mix", "neg"}
 _WORDS |= {"new", "nli", "old", "ood", "out", "pos", "raw", "ref", "set", "src", "sub", "tgt", "tmp", "top", "tsv"}
@@ -64,7 +65,8 @@ def parsed(word: str) -> Language | None:
     if re.fullmatch("[a-z]{2,3}", first) and len(scripts) < 2:
         is_word = first in {*_WORDS, "dev", "val"} and len(code) > 2
         if tags[:1] == scripts != [] or (not is_word and all(_is_region(tag, code, word) for tag in tags)):
-            return Language(code, tuple(tags))
+            # The CLDR would make Serbo-Croatian Serbian.
+            return Language("hbs", (*tags, "latn")) if first in ("hbs", "sh") else Language(code, tuple(tags))
     return Language(canonical(named)) if (named := _named(word)) else None
 
 

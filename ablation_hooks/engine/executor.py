@@ -1,7 +1,7 @@
 """What an executor is, and what it asks of a task."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -9,8 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ablation_hooks.conditions import Condition
-from ablation_hooks.engine.examples import Batch, Example
+from ablation_hooks.engine.examples import Batch, Example, Tokenized
 from ablation_hooks.engine.intervention import Intervention
+
+Ablating = Callable[[Tokenized], AbstractContextManager[None]]
+"""Holds a condition while the model continues one prompt."""
 
 
 class Scores(dict[str, Tensor]):
@@ -53,11 +56,14 @@ class Scoring(Protocol):
 
     allows_padding: bool
     reads_first_position: bool
+    generates: bool
 
     @property
     def model(self) -> Any: ...
 
     def scores(self, outputs: Any, batch: Batch) -> Scores: ...
+
+    def generated(self, example: Example, ablating: Ablating) -> Scores: ...
 
     def decision_gap(self, examples: Sequence[Example], scores: Scores) -> Tensor: ...
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 from ablation_hooks.conditions import NO_HEADS, Condition, Layer
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.executor import Executor, Pair, Pass, Scores, forward
+from ablation_hooks.engine.generating import ablating_generation
 from ablation_hooks.engine.intervention import Intervention, surely_editing
 from ablation_hooks.engine.readout import token_scores
 
@@ -33,6 +34,9 @@ class _LoopPass(Pass):
 
     def _scores(self, example: Example, condition: Condition) -> Scores:
         model = self.task.model
+        if self.task.generates:
+            ablated = partial(ablating_generation, model, example, condition, self.intervention)
+            return self.task.generated(example, ablated)
         batch = Batch.of([example], model)
         with torch.no_grad(), ablating(model, batch, condition, self.intervention):
             outputs = forward(model, batch)

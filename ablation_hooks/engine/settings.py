@@ -33,9 +33,10 @@ BUILT_IN = {
 _DEFAULTS = {kind: {"split": "", "max_length": sys.maxsize} for kind in ("harness", "custom")}
 # A window's activations are all held at once, and some models allow 100,000 tokens.
 _DEFAULTS |= {kind: {"split": "", "max_length": 2048} for kind in ("perplexity", "masked-lm", "tagging")}
+CHAT = ("apply_chat_template", "system_instruction")
 _ONLY_FOR = {
     "classification": ("classifiers", "a classifier's --task", ("label_order",)),
-    "harness": ("the harness's tasks", f"--task {HARNESS}NAME", ("include_path", "num_fewshot", "metric")),
+    "harness": ("the harness's tasks", f"--task {HARNESS}NAME", ("include_path", "num_fewshot", "metric", *CHAT)),
     TRANSLATION: (TRANSLATION, f"--task {TRANSLATION}", ("source", "target", "prefix")),
     "custom": ("tasks of your own", "such a --task", ("parallel", "clusters")),
     "perplexity": ("perplexity", "--task perplexity", ("parallel", "clusters")),
@@ -105,6 +106,8 @@ class Settings(Options):
     include_path: str | None = option(None, "DIR", "lm-eval: a folder of your own task files")
     num_fewshot: int | None = option(None, "N", "lm-eval: solved examples in a prompt (default: the task's)", type=int)
     metric: str | None = option(None, "NAME", "lm-eval: acc, acc_norm, ... (default: the task's first)")
+    apply_chat_template: bool = switch("lm-eval: write each prompt as a chat, with the tokenizer's template")
+    system_instruction: str | None = option(None, "TEXT", "lm-eval: put before each prompt, as a chat's system message")
     source: str | None = option(None, "FILE", "translation: one sentence a line (or --data DIR, for DIR/SPLIT.en)")
     target: str | None = option(None, "FILE", "translation: their translations, line by line")
     prefix: str | None = option(None, "TEXT", "translation: put before each source (default: T5's own, or none)")

@@ -51,6 +51,10 @@ def verified_runner(
     may_pack: bool = True,
 ) -> Runner:
     """Falls back to the loop, or to fp32, with a warning. `Packed` has neither bf16 nor the screen's gradients."""
+    if task.generates:
+        layers = {layer for each in (*conditions[:2], conditions[-1]) for layer in each.heads}
+        check_reach(task.model, examples[0], layers)
+        return Runner(Loop(task))
     trial, failure = Verifier(task, examples, conditions, intervention), None
     if not trial.expected.isfinite().all():
         return Runner(Loop(task))  # The first unit says whether the hook or the model is at fault.

@@ -2,35 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from lm_eval.api.task import ConfigurableTask
 from scipy.special import log_softmax, logsumexp
 
-from ablation_hooks.data.gold import plain
-from ablation_hooks.data.keeping import check_names, kept
-from ablation_hooks.data.text import column_key
-from ablation_hooks.digests import code_digest
 from ablation_hooks.errors import UserError, unknown
+from ablation_hooks.harness.documents import Document, documents_of, scores_itself
 
 # The harness's metrics that only ask which choice comes out best.
 _ACCURACIES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
-
-
-def scores_itself(task: Any) -> bool:
-    return callable(task.config.process_results) or type(task).process_results is not ConfigurableTask.process_results
-
-
-def scoring_digest(task: Any) -> str | None:
-    if not scores_itself(task):
-        return None
-    own = task.config.process_results
-    # As format 1 recorded it, so that such a run resumes.
-    return code_digest(own if callable(own) else type(task).process_results, portable=False)
 
 
 def shared_metrics(tasks: Iterable[Any], asked: str | None) -> list[str]:
@@ -38,12 +20,18 @@ def shared_metrics(tasks: Iterable[Any], asked: str | None) -> list[str]:
     shared: list[str] | None = None
     for task in tasks:
         means = [name for name, function in task.aggregation().items() if getattr(function, "__name__", "") == "mean"]
+        if asked in task.aggregation().keys() - means:
+            raise UserError(
+                f"Cannot sweep {asked}: the harness computes it over the whole corpus, so no document has a score. "
+                "Choose an accuracy, or use `ablate lm-eval`."
+            )
         usable = [name for name in means if scores_itself(task) or name in _ACCURACIES]
         shared = usable if shared is None else [name for name in shared if name in usable]
         if not shared:
             raise UserError(
                 f"{task.config.task} has no accuracy{' in common with the other tasks' if usable else ''}, and a sweep "
-                "needs a score for each document. Add `acc` to its metric_list, in a YAML file that includes it."
+                f"needs a score for each document; it has {', '.join(task.aggregation())}. "
+                "Add `acc` to its metric_list, in a YAML file that includes it."
             )
     if asked and asked not in (shared or []):
         raise unknown("metric", asked, shared or [])
@@ -51,13 +39,11 @@ def shared_metrics(tasks: Iterable[Any], asked: str | None) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Question:
-    task: Any
+class Question(Document):
+    """It has a request for each choice, and for `acc_mutual_info` one more for each, without context."""
+
     metric: str
-    instances: Sequence[Any]
-    """The harness's requests: one for each choice, and for `acc_mutual_info` one more for each, without context."""
     choices: Sequence[str]
-    gold: Sequence[int]
 
     @property
     def only_differences_count(self) -> bool:
@@ -102,7 +88,7 @@ class Question:
         if not np.isfinite(likelihoods).all():
             return np.nan  # The driver says whether the hook or the model is at fault.
         results = list(zip(likelihoods.tolist(), greedy.tolist(), strict=True))
-        score = self.task.process_results(self.instances[0].doc, results).get(self.metric)
+        score = self.task.process_results(self.fields, results).get(self.metric)
         if not isinstance(score, Real | np.bool_) or not 0 <= float(score) <= 1 + 1e-9:
             raise UserError(
                 f"{self.task.config.task} gives {score!r} as {self.metric} on item {self.instances[0].doc_id}, and a "
@@ -114,9 +100,8 @@ class Question:
 def questions_of(task: Any, metric: str) -> list[Question]:
     """In the order of the task's documents, whose requests have been built."""
     questions = []
-    for item, group in groupby(task.instances, key=lambda instance: instance.doc_id):
-        instances = list(group)
-        document = instances[0].doc
+    for instances in (each.instances for each in documents_of(task)):
+        item, document = instances[0].doc_id, instances[0].doc
         choices = task.doc_to_choice(document)
         # Where the choices are contexts, as in XWinograd, `doc_to_text` names the right one.
         target = task.doc_to_text(document) if task.multiple_input else task.doc_to_target(document)
@@ -126,23 +111,8 @@ def questions_of(task: Any, metric: str) -> list[Question]:
                 f"Item {item} of {task.config.task} has the answer {target!r}, which is none of its {len(choices)} "
                 "choices. Choose a labelled --split, or drop such rows in the task's process_docs."
             )
-        questions.append(Question(task, metric, instances, choices, sorted(set(map(int, gold)))))
+        questions.append(Question(task, instances, sorted(set(map(int, gold))), metric, choices))
     return questions
-
-
-def kept_fields(questions: Sequence[Question], names: Sequence[str]) -> pd.DataFrame | None:
-    """The fields of the documents that `--keep` names."""
-    if not names:
-        return None
-    check_names(names, texts=())
-    documents = [question.instances[0].doc for question in questions]
-    fields = {column_key(name): name for name in documents[0]}
-    for name in names:
-        if column_key(name) not in fields:
-            raise unknown("column", name, fields.values())
-    columns = {name: [plain(document.get(fields[column_key(name)])) for document in documents] for name in names}
-    prompts = [" ".join(text for each in question.instances for text in each.args) for question in questions]
-    return pd.DataFrame(kept(columns, prompts))
 
 
 def _listed(target: Any) -> list[Any]:

@@ -2,8 +2,9 @@
 
 import io
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +16,8 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
 from lm_eval.tasks import TaskManager
 from lm_eval.tasks._index import Entry, Kind
 
-from ablation_hooks.data.harness_tasks import ALIASES, language_keys
+from ablation_hooks.data.harness_names import Pool, place_of, pools, unpooled
+from ablation_hooks.data.language_names import parsed
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.errors import UserError, one_line, unknown
 from ablation_hooks.harness.downloading import only_used_splits
@@ -24,8 +26,46 @@ _PLAIN_GROUP = {"group", "group_alias", "task", "aggregate_metric_list", "metada
 _ALL = "the sweep's tasks"
 
 
-def selected_tasks(settings: Settings) -> dict[str, Any]:
-    """By their keys in the run. Call it under `as_the_harness`."""
+class Selection:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        with as_the_harness():
+            manager, names = _indexed(settings)
+            # Where the members are known beforehand, only the chosen languages' data is read.
+            members = _members(names, manager.task_index) if settings.languages else None
+            tasks = _load(manager, _chosen(members, settings.languages) if members else names, settings)
+            self._members = members or list(tasks)
+            self.tasks: dict[str, Any] = {name: tasks[name] for name in _chosen(self._members, settings.languages)}
+            self._states = random.getstate(), np.random.get_state()
+        for name, task in self.tasks.items():
+            _refuse_unusable(name, task, settings)
+
+    def pools(self, is_pooled: bool) -> dict[str, Pool]:
+        """By their keys in the run, which do not depend on `--languages`."""
+        every, found = (pools if is_pooled else unpooled)(self._members), {}
+        asked = {*self.settings.harness_tasks, *self.settings.languages}
+        for key, pool in every.items():
+            own = {name: place for name, place in pool.tasks.items() if name in self.tasks}
+            # A tag such as afrixnli holds each language, and its translation into English.
+            is_aside = any(each.is_translate_test and each.code in every.keys() - {key} for each in own.values())
+            if own and not (is_pooled and is_aside and asked.isdisjoint([key, *own])):
+                found[key] = replace(pool, tasks=own)
+        order = list(self.tasks)
+        return dict(sorted(found.items(), key=lambda each: min(map(order.index, each[1].tasks))))
+
+    @contextmanager
+    def with_requests(self, chat_template: Callable[..., str] | None) -> Iterator[None]:
+        """Builds them, with the global generators as loading the tasks left them."""
+        with as_the_harness():
+            random.setstate(self._states[0])
+            np.random.set_state(self._states[1])
+            for name, task in self.tasks.items():
+                _build_requests(name, task, self.settings, chat_template)
+            yield
+
+
+def _indexed(settings: Settings) -> tuple[TaskManager, list[str]]:
+    """Also the names to load. A benchmark that has no group of its own, as global_mmlu, stands for its tasks."""
     names, folder = settings.harness_tasks, settings.include_path
     if folder and not Path(folder).is_dir():
         raise UserError(
@@ -35,16 +75,13 @@ def selected_tasks(settings: Settings) -> dict[str, Any]:
     manager = TaskManager(include_path=folder, include_defaults=False)
     if _members(names, manager.task_index) is None:
         manager = TaskManager(include_path=folder)
+    found = []
     for name in names:
-        _refuse_unknown(name, manager.all_tasks)
-    # Where the members are known beforehand, only the chosen languages' data is read.
-    members = _members(names, manager.task_index) if settings.languages else None
-    keys = _chosen(members, settings.languages) if members else None
-    tasks = _load(manager, list(keys or names), settings)
-    keys = keys or _chosen(list(tasks), settings.languages)
-    for name in keys:
-        _build_requests(name, tasks[name], settings)
-    return {key: tasks[name] for name, key in keys.items()}
+        alike = [] if name in manager.task_index else [each for each in manager.all_subtasks if each.startswith(name)]
+        if not (members := [each for each in alike if place_of(each).benchmark == name]):
+            _refuse_unknown(name, manager.all_tasks)
+        found += members or [name]
+    return manager, found
 
 
 @contextmanager
@@ -99,16 +136,24 @@ def _refuse_unknown(name: str, known: Sequence[str]) -> None:
         )
 
 
-def _chosen(names: Sequence[str], languages: Sequence[str]) -> dict[str, str]:
-    keys = language_keys(names)
+def _chosen(names: Sequence[str], languages: Sequence[str]) -> list[str]:
+    """A language is given by its key, by any other code or name of it, or by a task's name."""
     if not languages:
-        return keys
-    by_key = {key.lower(): name for name, key in keys.items()}
-    wanted = [ALIASES.get(language.lower(), language.lower()) for language in languages]
-    for language in wanted:
-        if language not in by_key:
-            raise unknown("language", language, keys.values())
-    return {by_key[language]: keys[by_key[language]] for language in wanted}
+        return list(names)
+    every, chosen = pools(names), []
+    for language in languages:
+        asked = parsed(language)
+        keys = [key for key in every if key.lower() == language.lower()] or [
+            key
+            for key, pool in every.items()
+            if asked and pool.is_language and (own := parsed(key)) and own.code == asked.code
+            if not own.tags or set(asked.tags) <= set(own.tags)
+        ]
+        tasks = [name for key in keys for name in names if name in every[key].tasks]
+        if not (tasks := tasks or [name for name in names if name.lower() == language.lower()]):
+            raise unknown("language", language, every)
+        chosen += tasks
+    return list(dict.fromkeys(chosen))
 
 
 def _load(manager: TaskManager, names: list[str], settings: Settings) -> dict[str, Any]:
@@ -138,25 +183,33 @@ def _load(manager: TaskManager, names: list[str], settings: Settings) -> dict[st
         ) from error
 
 
-def _build_requests(name: str, task: Any, settings: Settings) -> None:
-    if task.OUTPUT_TYPE != "multiple_choice":
-        raise UserError(
-            f"{name} is a {task.OUTPUT_TYPE} task, and only multiple_choice tasks can be swept. "
-            "Evaluate chosen heads on it with `ablate lm-eval --model ablated`."
-        )
-    if task.config.filter_list or getattr(task, "MULTIMODAL", False) or getattr(task, "UNSAFE_CODE", False):
-        raise UserError(f"{name} needs filters, images or unsafe code, which a sweep lacks. Use `ablate lm-eval`.")
+def _refuse_unusable(name: str, task: Any, settings: Settings) -> None:
+    if getattr(task, "MULTIMODAL", False) or getattr(task, "UNSAFE_CODE", False):
+        raise UserError(f"{name} needs images, sound or unsafe code, which a sweep lacks. Use `ablate lm-eval`.")
+    if task.config.filter_list and task.OUTPUT_TYPE == "multiple_choice":
+        raise UserError(f"{name} filters its choices' likelihoods, which a sweep does not. Use `ablate lm-eval`.")
     if settings.data and task.config.custom_dataset:
         raise UserError(f"{name} reads its data by a function of its own, so --data cannot move it. Leave --data out.")
+
+
+def _build_requests(name: str, task: Any, settings: Settings, chat_template: Callable[..., str] | None) -> None:
     # As in `simple_evaluate`, a task that says 0 keeps it.
     own = task.config.num_fewshot
     task.set_config("num_fewshot", (own or 0) if own == 0 or settings.num_fewshot is None else settings.num_fewshot)
     task.set_fewshot_seed(DEFAULT_OTHER_SEED)
     try:
         # For all documents, whatever --limit: each one's shots depend on the draws for those before it.
-        task.build_all_requests()
+        task.build_all_requests(
+            system_instruction=settings.system_instruction,
+            apply_chat_template=settings.apply_chat_template,
+            fewshot_as_multiturn=settings.apply_chat_template,
+            chat_template=chat_template,
+        )
     except Exception as error:
         raise UserError(
             f"The harness cannot write the prompts of {name}: {one_line(error).rstrip('.')}. "
             "Check the task's YAML and --num-fewshot."
         ) from error
+    usual = "loglikelihood" if task.OUTPUT_TYPE == "multiple_choice" else task.OUTPUT_TYPE
+    if other := {instance.request_type for instance in task.instances} - {usual}:
+        raise UserError(f"{name} makes {min(other)} requests too, and a sweep serves one kind. Use `ablate lm-eval`.")

@@ -125,6 +125,8 @@ def _differences(stored: Manifest, wanted: Manifest) -> Iterator[str]:
     yield from changed("--task", *tasks)
     for name in _FIXED_SETTINGS:
         yield from changed(f"--{name.replace('_', '-')}", was.get(name), now.get(name))
+    for name in ("apply_chat_template", "system_instruction"):
+        yield from changed(f"--{name.replace('_', '-')}", was.get(name) or False, now.get(name) or False)
     for name in was.get("task_options", {}) | now["task_options"] if tasks[0] == tasks[1] else ():
         options = (each.get("task_options", {}).get(name) for each in (was, now))
         yield from changed(f"--{name.replace('_', '-')}", *options)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # By module and class, since each needs torch, and the harness is an extra.
 _KINDS = {
     "classification": "classification.Classification",
-    "harness": "multiple_choice.MultipleChoice",
+    "harness": "harness_kinds.harness_task",
     "masked-lm": "language_modeling.MaskedLM",
     "perplexity": "language_modeling.Perplexity",
     "tagging": "tagging.Tagging",

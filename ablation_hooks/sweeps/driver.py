@@ -23,7 +23,7 @@ from ablation_hooks.modeling.sites import evaluating, layout_of
 from ablation_hooks.modeling.weights import dtype_of, is_rounded
 from ablation_hooks.runs.counts import truncation
 from ablation_hooks.runs.kept_columns import write_columns
-from ablation_hooks.runs.manifest import Manifest, noise_in_words, write_manifest
+from ablation_hooks.runs.manifest import FILE_NAME, Manifest, noise_in_words, read_manifest, write_manifest
 from ablation_hooks.runs.metrics import Metric
 from ablation_hooks.runs.out_folder import OutFolder
 from ablation_hooks.runs.run import Run, load_run
@@ -94,6 +94,8 @@ class _Sweep:
         self._conditions = planned_conditions(self._settings, layout)
         self._wanted = wanted_manifest(task, hook, layout, self._conditions)
         self._folder = Path(self._settings.out) if self._settings.out else default_folder(self._wanted, hook)
+        if (self._folder / FILE_NAME).is_file() and task.continues(read_manifest(self._folder)):
+            self._wanted = wanted_manifest(task, hook, layout, self._conditions)
         self._references = References(self._folder, task, hook, layout, self._settings.seed)
 
     def run(self, processes: Processes, console: Console) -> Run:
@@ -127,7 +129,7 @@ class _Sweep:
                 warnings.warn(warning, stacklevel=2)
 
     def _open(self) -> tuple[Manifest, bool]:
-        task, size = self._task, self._settings.unit_size or unit_size(self._device)
+        task, size = self._task, self._settings.unit_size or (1 if self._task.generates else unit_size(self._device))
         wanted = self._wanted | {"precision": task.precision(self._fast), "unit_size": size, "warnings": []}
         manifest, has_results = opened(self._folder, wanted, self._references.hook)
         if has_results and "scoring" in manifest["fingerprints"]:
@@ -154,6 +156,8 @@ class _Sweep:
             say(console, truncation(counts))
         if left < total:
             say(console, f"{total - left:,} are already there; {left:,} are left.")
+        if left and (cost := self._task.cost(left, len(plan.conditions))):
+            say(console, cost)
         if settings.mode == "screened" and (settings.heads or settings.grid != ["single"]):
             say(console, "Only the single grid is screened; other conditions are too large to estimate, and are exact.")
 

@@ -9,7 +9,7 @@ from ablation_hooks.bundled import bundled_models
 from ablation_hooks.conditions import Condition, Layout
 from ablation_hooks.data.registry import one_path, one_spelling
 from ablation_hooks.digests import digest
-from ablation_hooks.engine.settings import DEFAULT_MODEL
+from ablation_hooks.engine.settings import CHAT, DEFAULT_MODEL
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.registry import Hook
 from ablation_hooks.modeling.weights import weights_of
@@ -69,6 +69,7 @@ def _default_name(manifest: Manifest) -> Path:
         [settings[name] for name in ("task", "data", "split", "seed", "max_length", "label_order", "dtype")],
         [settings.get(name) for name in ("include_path", "num_fewshot", "metric")],
         [fingerprints[name] for name in ("weights", "tokenizer", "hook")],
+        *(settings[name] for name in CHAT if settings.get(name)),
         # Examples that are given in Python have no path.
         *([fingerprints["scoring"], settings["task_options"], first_data] if "scoring" in fingerprints else []),
     )

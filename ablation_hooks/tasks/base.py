@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from ablation_hooks.engine.examples import Batch, Example
-from ablation_hooks.engine.executor import Scores
+from ablation_hooks.engine.executor import Ablating, Scores
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.loading import Loaded
+from ablation_hooks.runs.manifest import Manifest
 from ablation_hooks.runs.metrics import Metric
 
 Model = nn.Module | str | PathLike[str]
@@ -52,6 +53,8 @@ class BaseTask:
     """Whether its scores are known to ignore padding. A trial on one example cannot show that."""
     reads_first_position = False
     """Whether the model's head reads nothing else of an encoder's last layer."""
+    generates = False
+    """Whether it runs the model itself, in `generated`. Only the loop serves such a task."""
     is_hook_positionwise = False
     """Set by the sweep. If so, sequences with a common start may share it."""
 
@@ -87,6 +90,10 @@ class BaseTask:
         """A row for each example of the batch. `outputs` are the model's, or `TokenScores` if tokens are scored."""
         raise NotImplementedError
 
+    def generated(self, example: Example, ablating: Ablating) -> Scores:
+        """One row, in place of `scores`. Each call of the model's `generate` goes inside `ablating(prompt)`."""
+        raise NotImplementedError
+
     def columns(self, examples: Sequence[Example], scores: Scores) -> pd.DataFrame:
         """What a run stores of the scores. An example stands in the list once for each of its rows."""
         return pd.DataFrame({name: values.numpy() for name, values in scores.items() if not name.startswith("_")})
@@ -111,6 +118,14 @@ class BaseTask:
             "fingerprints": self.loaded.fingerprints,
             "probe": self.loaded.probe,
         }
+
+    def continues(self, stored: Manifest) -> bool:
+        """Told of the run that it adds to. True if that has changed its samples."""
+        return False
+
+    def cost(self, scores: int, conditions: int) -> str | None:
+        """What to say before the work begins, if the number of scores does not tell."""
+        return None
 
     def warnings(self) -> Iterable[str | None]:
         """What the user should know before trusting the run. May run the model a little."""

@@ -1,7 +1,6 @@
 """A language model on the multiple-choice tasks of lm-evaluation-harness."""
 
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
 from itertools import groupby
 from typing import Any
 
@@ -12,62 +11,40 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ablation_hooks.data.harness_tasks import LANGUAGES, stem
 from ablation_hooks.digests import digest
-from ablation_hooks.engine.examples import Batch, Example, Tokenized
+from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.executor import Scores
 from ablation_hooks.engine.readout import TokenScores
-from ablation_hooks.engine.settings import Settings
-from ablation_hooks.harness import languages
-from ablation_hooks.harness.questions import (
-    kept_fields,
-    questions_of,
-    scores_itself,
-    scoring_digest,
-    shared_metrics,
-)
-from ablation_hooks.harness.requests import Reader, Request
-from ablation_hooks.harness.selection import as_the_harness, selected_tasks
+from ablation_hooks.harness.documents import Document, scores_itself, scoring_digest
+from ablation_hooks.harness.questions import questions_of, shared_metrics
 from ablation_hooks.modeling.causal_checks import takes_trees
-from ablation_hooks.modeling.generators import language_model
-from ablation_hooks.tasks.base import BaseTask, Model, Sample
+from ablation_hooks.tasks.base import BaseTask, Model
+from ablation_hooks.tasks.harness import HarnessTask
 from ablation_hooks.tasks.prefix_tree import Sharing, merged
-from ablation_hooks.tasks.tokenizing import decoder_inputs
 
 # In nats. bf16 errs by a small share of how far the tokens' scores have moved; docs/lm-eval.md has the figures.
 _ROUNDING, _ROUNDING_PER_DRIFT = 0.02, 0.02
 
 
-class MultipleChoice(BaseTask):
+class MultipleChoice(HarnessTask):
     """A label is a choice's number, from 0. An example's value is its `Question`, with a sequence for each request."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        with as_the_harness():
-            self._tasks = selected_tasks(settings)
-            self._metrics = shared_metrics(self._tasks.values(), settings.metric)
-            self._questions = {key: questions_of(task, self._metrics[0]) for key, task in self._tasks.items()}
-        every = [question for questions in self._questions.values() for question in questions]
+    def load(self, model: Model, tokenizer: Any, device: torch.device) -> None:
+        super().load(model, tokenizer, device)
+        every = [question for questions in self._by_task.values() for question in questions]
         self._labels = [str(number) for number in range(max(len(question.choices) for question in every))]
         self._most_requests = max(len(question.instances) for question in every)
-        self._pairing = languages.pairing_of(self._tasks, self._questions)
-        self.samples = {key: self._sample(key) for key in self._tasks}
-
-    def load(self, model: Model, tokenizer: Any, device: torch.device) -> None:
-        self.loaded = language_model(model, tokenizer, device)
-        self._reader = Reader(self.model, self.tokenizer, self.settings.max_length)
-        self._special = torch.tensor(self.tokenizer.all_special_ids, dtype=torch.long)
         # int8 is too coarse for a language model's outlying features.
         self.fast_precisions = () if self.model.config.is_encoder_decoder else ("bf16",)
 
     def precision(self, fast: str) -> str:
         # A task's own scoring function has no known close calls to compute again.
-        return "fp32" if any(map(scores_itself, self._tasks.values())) else super().precision(fast)
+        return "fp32" if any(map(scores_itself, self._tasks)) else BaseTask.precision(self, fast)
 
     def encoded(self, language: str, items: Sequence[int]) -> list[Example]:
         examples = []
         for item in items:
-            question = self._questions[language][item]
+            question = self._documents[language][item]
             requests = self._reader.requests(question.instances)
             sequences = [self._sequence(request, number, len(requests)) for number, request in enumerate(requests)]
             sharing = self._sharing(max(map(len, sequences)))
@@ -109,17 +86,16 @@ class MultipleChoice(BaseTask):
         return rows.astype({name: "str" if name in ("label", "prediction") else np.float32 for name in rows})
 
     def description(self) -> dict[str, Any]:
-        split = ",".join(dict.fromkeys(map(languages.split_of, self._tasks.values())))
-        return super().description() | {
-            "settings": {"split": split, "max_length": self._reader.max_length, "metric": self._metrics[0]},
-            "labels": self._labels,
-            "label_order": self._labels,
-            "parallel": self._pairing.parallel,
-            "harness": version("lm_eval"),
-        }
+        return super().description() | {"labels": self._labels, "label_order": self._labels}
 
-    def warnings(self) -> Iterable[str | None]:
-        tasks, (metric, *others) = list(self._tasks.values()), self._metrics
+    def _choose_metrics(self) -> None:
+        self._metrics = shared_metrics(self._tasks, self.settings.metric)
+
+    def _metric(self) -> str:
+        return self._metrics[0]
+
+    def _metric_warnings(self) -> Iterable[str]:
+        tasks, (metric, *others) = self._tasks, self._metrics
         if others and not self.settings.metric:
             yield f"Accuracy here is the harness's {metric}. For {' or '.join(others)}, give --metric."
         if own := [task.config.task for task in tasks if scores_itself(task)]:
@@ -127,37 +103,14 @@ class MultipleChoice(BaseTask):
                 f"{own[0]} computes {metric} by a function of its own. The score is that function's, but predictions "
                 "and log-probabilities take the likeliest choice and doc_to_target at their word."
             )
-        if self.settings.num_fewshot and (fixed := [task.config.task for task in tasks if not task.config.num_fewshot]):
-            yield f"{fixed[0]} fixes num_fewshot at 0, so it ignores --num-fewshot, as it does in the harness."
-        if len(tasks) > 1 and self._tasks.keys() - LANGUAGES.keys():
-            yield "Not every task stands for a language of its own; the report's languages are then tasks."
-        elif len({stem(task.config.task) for task in tasks}) > 1:
-            yield "The languages come from different tasks, so a difference between two may be one between tasks."
-        yield self._pairing.warning
 
-    def _sample(self, key: str) -> Sample:
-        task, questions = self._tasks[key], self._questions[key]
-        gold = [question.gold for question in questions]
-        prompts = [digest(*(instance.args for instance in question.instances)) for question in questions]
-        return Sample(
-            LANGUAGES.get(key, {"name": task.config.task}),
-            languages.clusters(task, len(questions)),
-            digest(prompts, gold, scoring_digest(task)),
-            self._pairing.alignments[key],
-            self._pairing.columns(key, kept_fields(questions, self.settings.keep)),
-        )
+    def _documents_of(self, task: Any) -> Sequence[Document]:
+        return questions_of(task, self._metric())
 
-    def _sequence(self, request: Request, number: int, count: int) -> Tokenized:
-        """The context is text 0, and the choice text 1."""
-        inputs = {"input_ids": (ids := torch.tensor(request.inputs))}
-        if self.model.config.is_encoder_decoder:
-            inputs["decoder_input_ids"] = decoder_inputs(self.model, torch.tensor(request.targets))
-            first, context = 0, len(ids)
-        else:
-            first, context = len(ids) - len(request.targets), len(ids) - len(request.targets) + 1
-        text_ids = torch.where(torch.isin(ids, self._special), -1, (torch.arange(len(ids)) >= context).long())
-        counted = F.one_hot(torch.full((len(request.targets),), number), count).double()
-        return Tokenized(inputs, text_ids, list(enumerate(request.targets, first)), counted)
+    def _digest(self, documents: Sequence[Document]) -> str:
+        prompts = [digest(*(instance.args for instance in each.instances)) for each in documents]
+        scoring = dict.fromkeys(map(scoring_digest, {id(each.task): each.task for each in documents}.values()))
+        return digest(prompts, [each.gold for each in documents], *scoring)
 
     def _sharing(self, longest: int) -> Sharing | None:
         config = self.model.config

@@ -86,11 +86,12 @@ def test_a_gated_data_set_and_a_missing_subset_are_not_blamed_on_the_network(hub
 @pytest.mark.usefixtures("quick_harness")
 def test_the_harness_gets_only_its_split_and_reads_the_docs_copy_offline(hub, monkeypatch, tmp_path):
     from ablation_hooks.engine.settings import Settings
-    from ablation_hooks.harness.selection import as_the_harness, selected_tasks
+    from ablation_hooks.harness.selection import Selection
 
     def prompts(**options):
-        with as_the_harness():
-            (task,) = selected_tasks(Settings.of({"task": "lm-eval:xnli", "languages": "de"} | options)).values()
+        selection = Selection(Settings.of({"task": "lm-eval:xnli", "languages": "de"} | options))
+        with selection.with_requests(None):
+            (task,) = selection.tasks.values()
         return [instance.args for instance in task.instances]
 
     publish(hub)

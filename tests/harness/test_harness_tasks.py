@@ -18,7 +18,7 @@ from tiny import ROOT
 
 from ablation_hooks import UserError, analyze, load_run, sweep
 from ablation_hooks.cli.main import main
-from ablation_hooks.data.harness_tasks import LANGUAGES, language_keys
+from ablation_hooks.data.harness_names import pools
 from ablation_hooks.report.sweep.methods import paragraph
 
 THEIRS = Path(lm_eval.tasks.__file__).parent
@@ -197,15 +197,15 @@ def test_the_harness_s_own_xnli_on_real_data(shared, model, tmp_path):
 @pytest.mark.parametrize("group", ["xnli", "xcopa", "xstorycloze", "xwinograd", "paws-x"])
 def test_the_languages_of_the_five_benchmarks_are_known(group):
     names = yaml.safe_load(next((THEIRS / group).glob("_*.yaml")).read_text())["task"]
-    keys = language_keys(names).values()
-    assert len(set(keys)) == len(names) > 5
-    assert all(LANGUAGES[key].keys() == {"name", "family", "branch", "script"} for key in keys)
+    found = pools(names)
+    assert len(found) == len(names) > 5
+    assert all(pool.groups.keys() == {"name", "family", "branch", "script"} for pool in found.values())
 
 
 def test_names_that_are_no_language_of_their_own_stay_names():
     names = ["xwinograd_jp", "xnli_en", "xcopa_en", "arc_easy", "de", "mine::quiz"]
-    assert list(language_keys(names).values()) == ["ja", "xnli_en", "xcopa_en", "arc_easy", "de", "mine_quiz"]
-    assert language_keys(["all"]) == {"all": "task_all"}
+    assert list(pools(names)) == ["ja", "xnli_en", "xcopa_en", "arc_easy", "de", "mine_quiz"]
+    assert list(pools(["all"])) == ["task_all"]
 
 
 @pytest.mark.parametrize(
@@ -294,7 +294,9 @@ def test_two_processes_then_the_report(model, tmp_path):
 @pytest.mark.parametrize(
     ("config", "options", "message"),
     [
-        ({"output_type": "generate_until", "metric_list": None}, {}, "only multiple_choice"),
+        ({"output_type": "generate_until", "metric_list": [{"metric": "bleu"}]}, {}, "Cannot sweep bleu"),
+        ({"metric_list": [{"metric": "acc"}, {"metric": "f1"}]}, {"metric": "f1"}, "Cannot sweep f1"),
+        ({}, {"apply_chat_template": True}, "no chat template"),
         ({"metric_list": [{"metric": "mcc"}]}, {}, "Add `acc`"),
         ({"doc_to_target": "{{label * 2}}"}, {}, "none of its 3 choices"),
         ({}, {"metric": "acc_norm"}, "Unknown metric 'acc_norm'"),

@@ -64,6 +64,10 @@ def _design(analysis: Analysis) -> Iterator[str]:
         yield f"We evaluated {heading.model_name(analysis)} ({heading.data_name(analysis)}) in {size}."
         if harness := analysis.manifest.get("harness"):
             yield f"Prompts and scores were those of lm-evaluation-harness {harness}."
+            if heading.option(analysis, "apply_chat_template"):
+                yield "Prompts were written with the model's chat template."
+            if instruction := heading.option(analysis, "system_instruction"):
+                yield f"The system instruction was: {instruction}"
         if heading.is_translation(analysis):
             yield (
                 "Each reference was scored by teacher forcing, by the share of its tokens that were the likeliest and "
