@@ -143,7 +143,9 @@ class HarnessLogs:
         ids = (key for key in ID_FIELDS if all(_identifies(rows, key) for rows in tables.values()))
         field = next(ids, None) if len(languages) > 1 and translated else None
         sizes = {task: own[0].results["n-samples"][task]["original"] for task, own in tasks.items()}
-        shapes = {tuple(sizes[task] for task in pool.tasks) for pool in languages.values()}
+        shapes = {
+            tuple((place.subject, sizes[task]) for task, place in pool.tasks.items()) for pool in languages.values()
+        }
         parallel = translated and (field is not None or len(shapes) == 1)
         is_pooled = any(len(pool.tasks) > 1 for pool in languages.values())
         for key, pool in languages.items():

@@ -26,7 +26,9 @@ def parts(pool: Pool, documents: Sequence[Document]) -> list[str]:
 def pairing_of(pools: Mapping[str, Pool], documents: Mapping[str, Sequence[Document]]) -> Pairing:
     """By the documents' ids if they have any, since a task may drop other rows in each language, as PAWS-X's do."""
     alignments = {key: digest([each.gold for each in own]) for key, own in documents.items()}
-    if not are_translations([vars(own[0].task.config) for every in documents.values() for own in _by_task(every)]):
+    configs = [vars(own[0].task.config) for every in documents.values() for own in _by_task(every)]
+    subjects = [{place.subject for place in pool.tasks.values()} for pool in pools.values()]
+    if not are_translations(configs) or not set.intersection(*subjects):
         return pairing(dict.fromkeys(pools), alignments)
     is_pooled = any(len(pool.tasks) > 1 for pool in pools.values())
     prefixes = {key: [f"{part}/" * is_pooled for part in parts(pools[key], own)] for key, own in documents.items()}

@@ -28,6 +28,7 @@ label_order   the same names, in the order of the model's outputs
 parallel      whether an item is the same example in every language
 heads         {"L0": [0, 1, ...], ...}
 languages     {code: {name, family, branch, script, ..., examples}}; `examples` is the size of the split
+pooled        of the harness's tasks: whether a language's are pooled. If not, or absent, each task is a language
 counts        {code: {examples, truncated, tokens, unknown, unlabelled}}, as in counts.py
 notes         what the user was told of the files that were read
 plan          what the latest command asked for: examples {code: n}, conditions [name, ...]

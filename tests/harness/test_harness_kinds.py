@@ -76,10 +76,13 @@ def test_multiple_choice_as_a_chat(chat, model, tmp_path):
 @pytest.mark.parametrize("chat", CHATS)
 def test_loglikelihood(chat, model, tmp_path):
     encode = tokenizer()
-    ids = encode(ROWS[0]["premise"], return_tensors="pt")["input_ids"]
-    greedy = encode.decode(model(ids).logits[0, -1].argmax())
+    for premise in (word for row in short_rows(count=18) for word in row["premise"].split()):
+        ids = encode(premise)["input_ids"]
+        greedy = encode.decode(best := int(model(torch.tensor([ids])).logits[0, -1].argmax()))
+        if encode(premise + greedy)["input_ids"] == [*ids, best]:
+            break
     config = {"output_type": "loglikelihood", "metric_list": [{"metric": "perplexity"}, {"metric": "acc"}], **TEXTS}
-    task = write_task(tmp_path, "next", [ROWS[0] | {"hypothesis": greedy}, *ROWS[1:]], **config)
+    task = write_task(tmp_path, "next", [ROWS[0] | {"premise": premise, "hypothesis": greedy}, *ROWS[1:]], **config)
     run, expected = both(model, tmp_path, task, chat)
     for condition, results in expected.items():
         samples = results["samples"][task]
@@ -119,7 +122,7 @@ def test_generation_with_filters(chat, model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model_type", "heads", "beams"), [("gpt2", HEADS, 2), ("bart", "enc:L0+dec:L1H0+cross:L0", 1)]
+    ("model_type", "heads", "beams"), [("gpt2", HEADS, 2), ("bart", "enc:L0H1+dec:L1H0+cross:L0H2", 1)]
 )
 def test_generation_equals_surgery(model_type, heads, beams, tmp_path):
     model = language_model(model_type)
