@@ -122,14 +122,16 @@ def test_generation_with_filters(chat, model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model_type", "heads", "beams"), [("gpt2", HEADS, 2), ("bart", "enc:L0H1+dec:L1H0+cross:L0H2", 1)]
+    ("model_type", "heads", "beams"),
+    [("gpt2", HEADS, 2), ("bart", "enc:L0H1+dec:L0H0+dec:L1H0+cross:L0H0+cross:L0H1", 1)],
 )
 def test_generation_equals_surgery(model_type, heads, beams, tmp_path):
     model = language_model(model_type)
     task = write_generation(tmp_path, generation_kwargs={"until": ["\n"], "max_gen_toks": 4, "num_beams": beams})
     run = swept(model, tmp_path, task, tmp_path / "run", [heads])
     theirs = evaluate(hf(operated(model, heads)), tmp_path, [task])["samples"][task]
-    assert run.examples().query("condition != 'baseline'")["sum"].tolist() == [each["sum"] for each in theirs]
+    ours = run.examples().query("condition != 'baseline'")["sum"].tolist()
+    assert ours == [each["sum"] for each in theirs] != column(run, "baseline", "sum")
 
 
 def test_a_hook_is_told_of_each_new_token_at_its_place(model, tmp_path):
