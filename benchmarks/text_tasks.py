@@ -4,14 +4,13 @@
 
 Both sides are timed by the token and condition, without loading or the sweep's self-check. The sweep ablates every head
 of every third layer, whose mean depth is the model's. The loop costs the same under any condition, so it takes one
-after each half of the sweep, on more sentences, to have full batches with little padding. In bf16 it runs under
-autocast. The loop's scores also check the sweep's.
+after each half of the sweep, on more sentences, to have full batches. Its padding counts as work done, as a large
+corpus would have none. In bf16 it runs under autocast. The loop's scores also check the sweep's.
 """
 
 import argparse
 import tempfile
 import time
-import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -22,7 +21,6 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokeniz
 
 from ablation_hooks import ablate, sweep
 from ablation_hooks.engine.examples import Batch, Example
-from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.runtime.devices import default_device, fast_precision
 from ablation_hooks.sweeps import driver
 
@@ -83,7 +81,7 @@ def compare(name: str, model: Any, tokenizer: Any, precision: str, arguments: ar
             rows = run.examples().query("condition == @heads[0]")
         task = tasks[-1]
         ((language, sample),) = task.samples.items()
-        items = shuffled(sample.clusters, 0)[: max(arguments.loop_examples, arguments.limit)].tolist()
+        items = sample.order(0)[: max(arguments.loop_examples, arguments.limit)].tolist()
         examples, size = sorted(task.encoded(language, items), key=len), arguments.batch_size
         batches = [Batch.of(examples[start : start + size], model) for start in range(0, len(examples), size)]
         for loop, narrow in LOOPS[name].items():
@@ -91,7 +89,7 @@ def compare(name: str, model: Any, tokenizer: Any, precision: str, arguments: ar
             start = time.perf_counter()
             scores = looped(model, batches, heads[0], precision, narrow)
             seconds[loop] += time.perf_counter() - start
-            work[loop] += tokens_in(examples)
+            work[loop] += sum(batch["input_ids"].numel() for batch in batches)
             worst = max(worst, ((rows["item"].map(scores) - rows["logprob"]) / rows["tokens"]).abs().max())
     rates = {side: work[side] / seconds[side] for side in work}
     print(f"{name}, {run.manifest['executor']}, {run.manifest['precision']}: {rates['sweep']:,.0f} tokens/s")
@@ -106,11 +104,10 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--dtype", nargs="+", choices=["fp32", "bf16"], help="default: both, if bf16 is fast here")
     parser.add_argument("--limit", type=int, default=4, help="the sweep's sentences")
-    parser.add_argument("--loop-examples", type=int, default=24)
+    parser.add_argument("--loop-examples", type=int, default=16)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--layers", type=int, help="only the first so many, to see that it runs")
     arguments, device = parser.parse_args(), default_device()
-    warnings.filterwarnings("ignore", "Each line's document")
     for name in arguments.tasks:
         checkpoint, auto, _ = CASES[name]
         model = auto.from_pretrained(checkpoint, dtype=torch.float32).eval().to(device)

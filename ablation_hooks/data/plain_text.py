@@ -36,7 +36,6 @@ def read_plain_text(data: str | None, split: str, asked: list[str], finds_cluste
     for path in (folder / DOCUMENT_IDS, folder.parent / DOCUMENT_IDS, folder.parent / f"metadata_{folder.name}.tsv"):
         if path.is_file() and (path.parent == folder or folder.name.startswith(("NTREX", "dev"))):
             names = cluster_names(path)
-            corpus.notes.append(f"Each line's document is read from {path}, and --limit draws whole documents.")
             return with_clusters(corpus, names if path.name == DOCUMENT_IDS else _urls(names), path)
     return corpus
 

@@ -55,6 +55,8 @@ def _read(name: str, auto: Any, source: str, is_adapter: bool) -> Any:
 
 def _whole(source: str, config: Any, auto: Any, supplied: Any = ()) -> Any:
     auto = auto or getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
+    if type(config) not in getattr(auto, "_model_mapping", [type(config)]):
+        raise UserError(f"{source} is a {config.model_type} model, which {auto.__name__} cannot load. Name another.")
     model, report = pretrained(auto, source, config=config, ignore_mismatched_sizes=True)
     missing = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])} - set(supplied)
     if missing and all(key.startswith("pooler.") for key in missing):

@@ -10,7 +10,7 @@ import torch
 from rich.console import Console
 
 from ablation_hooks.conditions import names_an_mlp
-from ablation_hooks.engine.plan import Job, Plan, planned_conditions, shuffled
+from ablation_hooks.engine.plan import Job, Plan, planned_conditions
 from ablation_hooks.engine.runner import Runner
 from ablation_hooks.engine.screen import screening
 from ablation_hooks.engine.settings import Settings
@@ -104,7 +104,7 @@ class _Sweep:
             if manifest["weights"] != (own := self._wanted["weights"]):
                 raise UserError(f"One process has {own} weights, and another {manifest['weights']}. Give --weights.")
             items = {
-                language: shuffled(sample.clusters, settings.seed)[: settings.limit]
+                language: sample.order(settings.seed)[: settings.limit]
                 for language, sample in self._task.samples.items()
             }
             plan = Plan(self._folder, items, self._conditions, manifest["unit_size"], settings.mode == "exact")
@@ -176,7 +176,7 @@ class _Sweep:
             warnings.warn(f"--dtype fp32 has no effect on {self._wanted['weights']} weights.", stacklevel=2)
         intervention = self._references.intervention(language, self._device)
         # The same whatever --limit is.
-        tried = shuffled(self._task.samples[language].clusters, settings.seed)[:_TRIED_EXAMPLES].tolist()
+        tried = self._task.samples[language].order(settings.seed)[:_TRIED_EXAMPLES].tolist()
         examples = [self._task.pieces(each)[0] for each in self._task.encoded(language, tried)]
         may_pack = settings.dtype != "bf16" and settings.mode == "exact"
         runner = verified_runner(self._task, examples, self._conditions, intervention, precision, may_pack)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.executor import Ablating, Scores
+from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.modeling.architectures import architecture_of
 from ablation_hooks.modeling.loading import Loaded
@@ -37,6 +38,12 @@ class Sample:
     """A digest of what parallel items share, such as their labels."""
     columns: pd.DataFrame | None = None
     """Those of the data that `--keep` names."""
+    draws_whole_clusters: bool = True
+    """Not where they are large: a few dozen sentences would all come from two or three documents."""
+
+    def order(self, seed: int) -> np.ndarray:
+        """The items, as a sweep takes them. `--limit` keeps the first."""
+        return shuffled(self.clusters if self.draws_whole_clusters else np.arange(len(self.clusters)), seed)
 
 
 class BaseTask:

@@ -21,7 +21,6 @@ from ablation_hooks.data.text import column_key, read_lines
 from ablation_hooks.digests import code_digest, digest
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.executor import Scores
-from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.engine.readout import Readout
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.errors import UserError
@@ -197,7 +196,7 @@ class Task(BaseTask):
     def _all_metrics(self) -> list[Metric]:
         """Tries the score on one example and on two copies of it, before anything is stored."""
         language = next(iter(self.samples))
-        example = self.encoded(language, [int(shuffled(self.samples[language].clusters, self.settings.seed)[0])])
+        example = self.encoded(language, [int(self.samples[language].order(self.settings.seed)[0])])
         for count in (1, 2):
             batch = Batch.of(example * count, self.model)
             scores = self.scores(Readout(self.model).outputs(batch), batch)
@@ -222,7 +221,7 @@ class Task(BaseTask):
         counts, unknown_id = {}, self.tokenizer.unk_token_id
         for code, sample in self.samples.items():
             counts[code] = own = Counter(examples=0, truncated=0, tokens=0, unknown=0, unlabelled=0)
-            for item in shuffled(sample.clusters, self.settings.seed)[: self.settings.limit].tolist():
+            for item in sample.order(self.settings.seed)[: self.settings.limit].tolist():
                 rows = [each.inputs["input_ids"].tolist() for each in self.encoded(code, [item])[0].sequences]
                 own.update(
                     examples=1, truncated=int(max(map(len, rows)) == self.max_length), tokens=sum(map(len, rows))

@@ -17,7 +17,6 @@ from ablation_hooks.data.keeping import kept
 from ablation_hooks.data.languages import groups_of
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Batch, Example, Tokenized
-from ablation_hooks.engine.plan import shuffled
 from ablation_hooks.engine.settings import Settings
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.loading import Loaded, usable_length
@@ -115,7 +114,8 @@ class WindowedTask(BaseTask):
         content = digest([self.scored_content(each) for each in entries])
         # Equal counts are not enough: each language may have lost another empty line.
         lines = [each.line for each in entries if isinstance(each.content, str) and not each.cells]
-        return Sample(groups_of(code), clusters, content, digest(clusters.tolist(), lines), columns)
+        alignment = digest(clusters.tolist(), lines)
+        return Sample(groups_of(code), clusters, content, alignment, columns, draws_whole_clusters=False)
 
     def scored_content(self, entry: Entry) -> object:
         """What a resumed run must find unchanged."""
@@ -128,7 +128,7 @@ class WindowedTask(BaseTask):
         unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
         for code, sample in self.samples.items():
             counts[code] = own = Counter(examples=0, truncated=0, windowed=0, tokens=0, unknown=0, unlabelled=0)
-            for item in shuffled(sample.clusters, self.settings.seed)[: self.settings.limit].tolist():
+            for item in sample.order(self.settings.seed)[: self.settings.limit].tolist():
                 windows = self.encoded(code, [item])[0].sequences
                 ids = torch.cat([each.inputs["input_ids"][each.text_ids == 0] for each in windows]).tolist()
                 own.update(examples=1, windowed=int(len(windows) > 1), tokens=len(ids), unknown=ids.count(unknown))

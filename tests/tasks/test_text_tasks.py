@@ -95,7 +95,8 @@ def test_masked_lm_on_mbert(tmp_path, masks):
     with without_heads(model.bert.encoder.layer[9].attention.output.dense.weight, 10):
         for row, text in zip(rows_of(run, "L9H10").itertuples(), texts, strict=True):
             ids, gold = torch.tensor(masks[0, row.item]), torch.tensor([tokenizer.encode(text)])
-            assert torch.equal(ids != gold, hidden := ids == tokenizer.mask_token_id)
+            hidden = ids == tokenizer.mask_token_id
+            assert torch.equal(ids != gold, hidden)
             assert row.tokens == hidden.sum() == max(1, round(0.15 * (ids.shape[1] - 2)))
             loss = model(ids, labels=gold.where(hidden, -100)).loss
             assert row.logprob == pytest.approx(-float(loss) * row.tokens, abs=1e-3)
@@ -237,6 +238,25 @@ def test_masks_depend_on_the_seed_and_the_item_alone(tmp_path, masks):
 def test_what_does_not_fit_is_refused(task, model, content, message, tmp_path):
     with pytest.raises(UserError, match=message):
         swept(model(), tiny.tokenizer(), tmp_path, "en.txt", content, task=task)
+
+
+def test_a_limit_draws_the_same_lines_of_many_documents_in_every_language(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/DOCUMENT_IDS.tsv").write_text("".join(f"document {line // 10}\n" for line in range(200)))
+    for name, empty in {"news.deu.txt": 3, "news.zho-CN.txt": 50}.items():
+        (tmp_path / "data" / name).write_text("".join(f"{LINES[n % 7] * (n != empty)}\n" for n in range(200)))
+    options = {"task": "masked-lm", "data": tmp_path / "data", "parallel": True, "languages": "de,zh", "grid": "none"}
+    run = sweep(tiny_bert(hf.AutoModelForMaskedLM), tiny.tokenizer(), limit=12, out=tmp_path / "run", **options)
+    german, chinese = (run.examples(code) for code in ("deu", "zho-CN"))
+    assert german[["item", "line", "logprob"]].equals(chinese[["item", "line", "logprob"]])
+    assert german["cluster"].equals(((german["line"] - 1) // 10).astype("int32")) and german["cluster"].nunique() >= 6
+    assert run.manifest["parallel"] and chinese["family"][0] == "Sino-Tibetan"
+
+
+def test_a_saved_decoder_is_no_masked_lm(tmp_path):
+    model = tiny_models.saved(tiny_models.language_model("gpt2"), tmp_path / "model")
+    with pytest.raises(UserError, match="is a gpt2 model"):
+        swept(model, None, tmp_path, "en.txt", "a", task="masked-lm")
 
 
 def test_a_saved_sequence_classifier_is_no_tagger(checkpoint, tmp_path):
