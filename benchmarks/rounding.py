@@ -93,7 +93,7 @@ def _as_fp16(matmul: Matmul, tokens: torch.Tensor) -> torch.Tensor:
 
 def fp16(folder: Path, count: int) -> None:
     heads = [f"L{layer}H{(layer + step) % 12}" for layer in range(12) for step in (0, 6)] + ["L1", "L5", "L9"]
-    options = {"data": DEMO, "languages": "en,de,ru,sw,zh", "limit": -(-count // 5), "heads": heads}
+    options = {"data": DEMO, "languages": "bg,de,en,es,ru", "limit": -(-count // 5), "heads": heads}
     exact = sweep(dtype="fp32", out=folder / "fp32", **options)
     with (
         mock.patch.object(Packed, "suits", Fused.fits),

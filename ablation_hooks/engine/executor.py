@@ -146,6 +146,6 @@ def forward(model: Any, inputs: Any) -> Any:
 
 
 def _in_fp32(value: Any) -> Any:
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return tuple(map(_in_fp32, value))
     return value.float() if isinstance(value, Tensor) and value.dtype in (torch.bfloat16, torch.float16) else value

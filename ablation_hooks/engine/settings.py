@@ -146,7 +146,9 @@ class Settings(Options):
         check_conditions(len(self.heads))
         self.grid = [grid.lower() for grid in names(self.grid)] or (["none"] if self.heads else list(DEFAULT_GRIDS))
         self._check_choices(grid=[*GRIDS, "none"], mode=MODES, dtype=DTYPES, weights=WEIGHTS)
-        if not isinstance(self.device_map, dict):
+        if isinstance(places := self.device_map, dict):
+            self.device_map = {name: own if isinstance(own, int) else str(own) for name, own in places.items()}
+        else:
             self._check_choices(device_map=_DEVICE_MAPS)
         self.model_args = parsed_model_args(self.model_args or {})
         self._check_whole(seed=0, max_length=8, limit=1, unit_size=1, num_fewshot=0)

@@ -1,7 +1,7 @@
 """What a folder's results came from, and refusing to mix them with others."""
 
 from collections.abc import Iterable
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 from ablation_hooks.errors import UserError
@@ -10,7 +10,8 @@ _LIBRARIES = ("ablation-hooks", "torch", "transformers", "peft", "datasets", "ac
 
 
 def library_versions() -> dict[str, str]:
-    return {library: version(library) for library in _LIBRARIES}
+    """A checkout runs without being installed, and a sweep without an adapter needs no peft."""
+    return {library: next((each.version for each in distributions(name=library)), "none") for library in _LIBRARIES}
 
 
 def refuse_differences(folder: Path, what: str, differences: Iterable[str]) -> None:

@@ -1,12 +1,16 @@
 """These tests run on a GPU. Without one, the first case of each that compares two devices runs on a stand-in."""
 
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import pytest
 import torch
 from stand_in import FIRST, StandIn
 
 HAS_GPU = torch.cuda.is_available()
+# A GPU machine may have only what a sweep needs.
+_OF_STUDIES = ("peft", "sklearn", "sacrebleu", "pingouin", "statsmodels", "matplotlib", "plotly")
+collect_ignore = [] if all(map(find_spec, _OF_STUDIES)) else ["test_gpu_studies.py"]
 
 
 def pytest_runtest_setup(item):
