@@ -37,9 +37,9 @@ def logprob(outputs: Any, batch: Any) -> torch.Tensor:
     return ((logits.gather(2, tokens)[..., 0] - logits.logsumexp(dim=2)) * mask).sum(dim=1) / mask.sum(dim=1)
 
 
-def _texts(count: int, column: str) -> dict[str, list[str]]:
-    lines = (DEMO / "en" / "test.jsonl").read_text("utf-8").splitlines()
-    return {"en": list(dict.fromkeys(json.loads(line)[column] for line in lines))[:count]}
+def _texts(count: int) -> dict[str, list[str]]:
+    rows = map(json.loads, (DEMO / "en" / "test.jsonl").read_text("utf-8").splitlines())
+    return {"en": list({row["premise"]: f"{row['premise']} {row['hypothesis']}" for row in rows}.values())[:count]}
 
 
 def _deltas(run: Any) -> pd.DataFrame:
@@ -48,10 +48,10 @@ def _deltas(run: Any) -> pd.DataFrame:
 
 
 def profile(folder: Path, count: int) -> None:
-    options = {"data": _texts(count, "hypothesis"), "score": logprob, "grid": "single"}
+    options = {"data": _texts(count), "score": logprob, "grid": "single"}
     runs = [sweep(SMALL_MODEL, weights=each, out=folder / each, **options) for each in ("fp32", "bf16")]
     exact, rounded = map(_deltas, runs)
-    print(f"{count} texts, {runs[0].manifest['counts']['en']['tokens']} tokens, {exact.shape[1]} heads.")
+    print(f"{len(exact)} texts, {runs[0].manifest['counts']['en']['tokens']} tokens, {exact.shape[1]} heads.")
     print(f"Spearman's ρ of the profiles: {exact.mean().corr(rounded.mean(), method='spearman'):.3f} (target: 0.98).")
     error, reported = ((rounded - exact) ** 2).mean(axis=None) ** 0.5, runs[1].manifest["rounding_noise"]["logprob"]
     print(f"Error in one delta: {error:.4f}; as the run reports it: {reported:.4f}.")
@@ -76,7 +76,7 @@ def memory(folder: Path, count: int) -> None:
     saving = multiprocessing.get_context("fork").Process(target=_save_llama, args=[folder / "model"])
     saving.start()
     saving.join()
-    options = {"data": _texts(count, "premise"), "score": logprob, "heads": ["L0H0", "L8H3", "L15"]}
+    options = {"data": _texts(count), "score": logprob, "heads": ["L0H0", "L8H3", "L15"]}
     run = sweep(folder / "model", weights="bf16", out=folder / "run", **options)
     weights = sum(path.stat().st_size for path in (folder / "model").glob("*.safetensors")) / 1e9
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

@@ -11,6 +11,7 @@ from torch import Tensor
 from ablation_hooks.conditions import Condition
 from ablation_hooks.engine.examples import Batch, Example, Tokenized
 from ablation_hooks.engine.intervention import Intervention
+from ablation_hooks.engine.output_layer import SIXTEEN_BITS, unrounded_logits
 
 Ablating = Callable[[Tokenized], AbstractContextManager[None]]
 """Holds a condition while the model continues one prompt."""
@@ -133,7 +134,7 @@ class Executor:
 def forward(model: Any, inputs: Any) -> Any:
     """The model's own forward pass, without a cache of keys and values."""
     config = model.config.get_text_config()
-    with ExitStack() as restore:
+    with ExitStack() as restore, unrounded_logits(model):
         # A decoder's classifier refuses several rows without a padding token. No row ends in the batch's own.
         if "ForSequence" in type(model).__name__ and getattr(config, "pad_token_id", 0) is None:
             restore.callback(setattr, config, "pad_token_id", None)
@@ -148,4 +149,4 @@ def forward(model: Any, inputs: Any) -> Any:
 def _in_fp32(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(_in_fp32, value))
-    return value.float() if isinstance(value, Tensor) and value.dtype in (torch.bfloat16, torch.float16) else value
+    return value.float() if isinstance(value, Tensor) and value.dtype in SIXTEEN_BITS else value

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from ablation_hooks.engine.output_layer import SIXTEEN_BITS, unrounded_linear
 from ablation_hooks.engine.packing import Shapes, joined, unpack
 from ablation_hooks.engine.replay import replacing_forward
 from ablation_hooks.runtime.devices import token_budget
@@ -46,7 +47,9 @@ class Matmul:
         return cls(*(joined([getattr(module, name).detach() for module in modules]) for name in ("weight", "bias")))
 
     def exact(self, tokens: Tensor, gradient_precision: str = "fp32") -> Tensor:
-        if tokens.is_cpu and tokens.dtype == torch.float32 and _HAS_ONEDNN and self.weight.numel() and tokens.numel():
+        if tokens.dtype in SIXTEEN_BITS:
+            return unrounded_linear(tokens, self.weight, self.bias)
+        if tokens.is_cpu and _HAS_ONEDNN and self.weight.numel() and tokens.numel():
             return _CpuLinear.apply(tokens, self, gradient_precision)
         return F.linear(tokens, self.weight, self.bias)
 

@@ -83,7 +83,7 @@ class Readout:
         )
 
     def _exact(self, hidden: Tensor) -> Iterator[Tensor]:
-        return (matmul.exact(hidden.to(matmul.weight.device)).float() for matmul in self._slices)
+        return (matmul.exact(hidden.to(matmul.weight.device)) for matmul in self._slices)
 
     def _scores(self, slices: Iterable[Tensor], targets: Targets) -> TokenScores:
         picked, peaks, sums, size = [], [], [], len(self._slices[0].weight)

@@ -14,6 +14,7 @@ from translation_tools import toy_pairs, write_pairs
 
 from ablation_hooks import UserError, analyze, sweep
 from ablation_hooks.engine import generic
+from ablation_hooks.engine.executor import forward
 from ablation_hooks.modeling import memory
 from ablation_hooks.modeling.pretrained import LoadOptions, loading_with
 from ablation_hooks.report.sweep import heading, methods
@@ -114,6 +115,17 @@ def test_effects_no_larger_than_the_noise_are_warned_of_and_reported(checkpoint,
     analysis = analyze(run)
     assert "with bf16 weights" in methods.paragraph(analysis) and "Rounding noise" in methods.paragraph(analysis)
     assert any("Rounding leaves" in each for each in heading.recorded_warnings(analysis))
+
+
+def test_logits_are_not_rounded_to_bf16_whether_offloaded_or_not():
+    model, seen = llama().bfloat16(), []
+    weight, inputs = model.lm_head.weight.double(), {"input_ids": torch.arange(5, 14)[None]}
+    model.lm_head.register_forward_pre_hook(lambda _, args: seen.append(args[0].double()))
+    with torch.no_grad():
+        logits = [forward(model, inputs).logits, forward(accelerate.cpu_offload(model, "cpu"), inputs).logits]
+        rounded = model(**inputs).logits
+    exact = seen[0] @ weight.T
+    assert torch.equal(*logits) and (logits[0] - exact).abs().max() < 0.02 * (rounded - exact).abs().max()
 
 
 def test_a_run_keeps_its_weights(checkpoint, tmp_path):
