@@ -172,6 +172,8 @@ def _frame(rows: Iterator[list[object]], names: Sequence[str]) -> pd.DataFrame:
     schema = pa.schema([(str(place), kind) for place, kind in enumerate(types)])
     pieces = []
     while piece := list(islice(rows, _ROWS_AT_ONCE)):
-        pieces.append(pa.record_batch(list(zip(*piece, strict=True)), schema=schema))
+        *texts, lines = zip(*piece, strict=True)
+        columns = [pa.array(each, pa.large_string()).dictionary_encode() for each in texts]
+        pieces.append(pa.record_batch([*columns, pa.array(lines, pa.int64())], schema=schema))
     frame = pa.Table.from_batches(pieces, schema).to_pandas()
     return frame.set_index(str(len(names))).rename_axis("line").set_axis(list(names), axis=1)
