@@ -1,6 +1,6 @@
 """Build a tiny random model of every text type in transformers, and compare its ablations with weight surgery.
 
-    python benchmarks/census.py [MODEL_TYPE ...]
+    python benchmarks/census.py [--sweeps] [MODEL_TYPE ...]
 
 The surgery shares nothing with the package: it finds modules by their names, and counts heads as the model's own
 attributes do. The exit status is 1 if any ablation differs from it.
@@ -11,15 +11,17 @@ import logging
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from census_models import MAPPINGS, inputs_for, tiny_model
+from census_models import MAPPINGS, inputs_for, tiny_model, tiny_tokenizer
 from census_surgery import has_heads, mlp_weights, projections, scaled, value_weights
 
-from ablation_hooks import UserError, ablate
+from ablation_hooks import UserError, ablate, sweep
+from ablation_hooks.engine.executor import forward
 from ablation_hooks.errors import one_line
-from ablation_hooks.modeling.model_map import map_of
+from ablation_hooks.modeling.model_map import encoder_parts, map_of
 from ablation_hooks.modeling.sites import layout_of
 
 VERIFIED, NO_ATTENTION, UNBUILT, REFUSED, WRONG = "verified", "no attention", "not built small", "refused", "WRONG"
@@ -73,7 +75,30 @@ def mlp_outcome(model: Any) -> tuple[str, str]:
     return (WRONG, fault) if fault else (VERIFIED, "")
 
 
-def outcomes(kind: str, model_type: str) -> Iterator[tuple[str, str, str]]:
+def sweep_outcome(model: Any) -> tuple[str, str, str]:
+    """A sweep of each layer must equal `with ablate`, whichever executor it takes."""
+    rows = [
+        {name: ids[row, : ids.shape[1] - row] for name, ids in inputs_for(model).items() if "_ids" in name}
+        for row in (0, 1)
+    ]
+
+    def logit(outputs: Any, batch: Any) -> torch.Tensor:
+        return outputs.logits[:, 4, 7]
+
+    grid = "layer" if map_of(model).why_no_mlps or encoder_parts(model) else "layer,mlp"
+    with TemporaryDirectory() as out:
+        options = {"data": {"en": [0, 1]}, "score": logit, "encode": rows.__getitem__, "dtype": "fp32"}
+        run = sweep(model, tiny_tokenizer(), grid=grid, out=out, **options)
+        found, what = run.examples(), f"sweeps by the {run.manifest['executor']} executor"
+    for condition, own in found[found["item"] == 1].groupby("condition", observed=True):
+        with ablate(model, str(condition)):
+            expected = float(logit(forward(model, {name: ids[None] for name, ids in rows[1].items()}), None))
+        if abs(own["logit"].item() - expected) > 1e-3:
+            return what, WRONG, f"{condition} scores {own['logit'].item():.4f}, not {expected:.4f}"
+    return what, VERIFIED, ""
+
+
+def outcomes(kind: str, model_type: str, sweeps: bool) -> Iterator[tuple[str, str, str]]:
     """What was examined, the outcome and its reason."""
     try:
         model = tiny_model(kind, model_type)
@@ -91,6 +116,10 @@ def outcomes(kind: str, model_type: str) -> Iterator[tuple[str, str, str]]:
         if values_agree(model):
             yield "heads, by their value weights too", VERIFIED, ""
         yield "MLP blocks", *mlp_outcome(model)
+        if sweeps:
+            yield sweep_outcome(model)
+    except UserError as error:
+        yield "use", REFUSED, str(error)
     except Exception as error:
         yield "heads", WRONG, f"{type(error).__name__}: {one_line(error)}"
 
@@ -99,14 +128,16 @@ def outcomes(kind: str, model_type: str) -> Iterator[tuple[str, str, str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("types", nargs="*", metavar="MODEL_TYPE", help="default: all")
-    chosen, counts = parser.parse_args().types, Counter[tuple[str, str, str]]()
+    parser.add_argument("--sweeps", action="store_true", help="also compare a sweep of each model with `with ablate`")
+    arguments = parser.parse_args()
+    chosen, counts = arguments.types, Counter[tuple[str, str, str]]()
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     for kind, mapping in MAPPINGS.items():
         for model_type in (each for each in mapping if each in chosen or not chosen):
-            for what, outcome, reason in outcomes(kind, model_type):
+            for what, outcome, reason in outcomes(kind, model_type, arguments.sweeps):
                 counts.update([(what, kind, outcome), (what, "all", outcome)])
-                if outcome != VERIFIED:
+                if outcome != VERIFIED or "loop" in what:
                     print(f"{kind} {model_type}, {what}: {outcome}: {reason[:300]}", flush=True)
     names = [VERIFIED, REFUSED, WRONG, NO_ATTENTION, UNBUILT]
     for what, kind in sorted({key[:2] for key in counts}, key=lambda key: (key[0].lower(), key[1] == "all", key[1])):

@@ -48,6 +48,7 @@ _SPECIAL: dict[str, dict[str, Any]] = {
     "esmc": {"num_key_value_heads": 4},
     "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"] * 2},
     "granitemoeshared": {"shared_intermediate_size": 32},
+    "hrm_text": {"num_layers_per_stack": 2, "H_cycles": 2, "L_cycles": 1, "num_hidden_layers": 8},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
     "kolibri1_1": {"index_layers": None, "kv_source_layers": None, "index_num_heads": 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
@@ -82,6 +83,11 @@ def tiny_model(kind: str, model_type: str) -> Any:
         except Exception as error:
             errors.append(error)
     raise errors[0]
+
+
+def tiny_tokenizer() -> Any:
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "word"]
+    return transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)})
 
 
 def inputs_for(model: Any) -> dict[str, Any]:

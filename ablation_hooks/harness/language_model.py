@@ -10,9 +10,11 @@ from torch import Tensor
 from ablation_hooks.digests import digest, tensor_digest
 from ablation_hooks.errors import UserError
 from ablation_hooks.harness.arguments import Ablation, chosen_hook, refuse_stray
+from ablation_hooks.modeling.causal_checks import refuse_bidirectional
 from ablation_hooks.modeling.generators import refuse_encoder, refuse_no_prefix
 from ablation_hooks.modeling.guards import advice
 from ablation_hooks.modeling.kinds import head_kind
+from ablation_hooks.modeling.sites import unwrapped
 
 _NAME_A_PREFIX = "Name one with prefix_token_id=N in --model_args."
 
@@ -39,6 +41,7 @@ class AblatedLM(HFLM):
             super().__init__(pretrained, **arguments)
         except OSError as error:
             raise advice(str(pretrained), str(pretrained), Path(str(pretrained)).is_dir(), error) from error
+        refuse_bidirectional(unwrapped(self.model))
         self._ablation = Ablation.of(self.model, heads, chosen)
         self.batch_size_per_gpu: int | str = self._ablation.batch_size(self.batch_size_per_gpu)
 

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from ablation_hooks.runtime.eager import eager
 
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 # Their hooks gather or place weights, so a model cannot run without them.
 _LIBRARIES = ("torch", "transformers", "accelerate", "deepspeed", "peft", "compressed_tensors")
 
@@ -52,7 +51,7 @@ def probing(model: Any) -> Iterator[None]:
         for module in model.modules():
             restore.callback(setattr, module, "training", module.training)
             module.training = False
-            for hooks in filter(None, (getattr(module, name) for name in _HOOKS)):
+            for hooks in (module._forward_pre_hooks, module._forward_hooks):
                 restore.callback(_reset, hooks, dict(hooks))
                 _reset(hooks, {key: hook for key, hook in hooks.items() if _is_a_library_s(hook)})
             # FlashAttention and its like are opaque kernels.
@@ -64,7 +63,8 @@ def probing(model: Any) -> Iterator[None]:
 
 
 def _reset(state: Any, contents: dict[Any, Any]) -> None:
-    state.clear()
+    if list(state) != list(contents):
+        state.clear()
     state.update(contents)
 
 
