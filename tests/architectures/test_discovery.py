@@ -109,6 +109,21 @@ def test_one_of_albert_s_layers_equals_surgery_on_an_unshared_copy(tmp_path):
     np.testing.assert_allclose(scores(run, "L1H2+L2-mlp"), scores(cut, "baseline"), atol=1e-4)
 
 
+@pytest.mark.parametrize("model_type", ["qwen3_5_text", "opt"])
+def test_it_holds_through_generation_with_a_cache(model_type):
+    model, options = built(model_type), {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
+    with ablate(model, "L3H1+L1-mlp"):
+        ablated = model.generate(inputs_for(model)["input_ids"], **options).logits
+    with scaled([projections(model)["L3"][0].chunk(4)[1], *mlp_weights(model)["L1-mlp"]], 0):
+        torch.testing.assert_close(ablated, model.generate(inputs_for(model)["input_ids"], **options).logits)
+
+
+def test_discovery_does_not_double_the_recorded_states():
+    model = language_model("olmo", output_hidden_states=True)
+    layout_of(model)
+    assert len(model(**inputs_for(model)).hidden_states) == 4
+
+
 @pytest.mark.parametrize("model_type", ["electra", "camembert"])
 def test_bert_s_kin_get_the_fused_executor(model_type, tmp_path):
     model = tiny_model("masked", model_type)

@@ -66,6 +66,16 @@ def test_one_language():
     assert report.numbers["agreement"] is None and report.numbers["families"] is None and report.numbers["effects"]
 
 
+@pytest.mark.parametrize("grids", [("single", "layer"), ("layer",)])
+def test_mlp_blocks_beside_the_heads_and_alone(grids):
+    rows = examples(items=90, grids=grids, planted={("L1", "all"): -0.1})
+    report = rendered(
+        rows.assign(condition=rows["condition"].astype(str).str.replace(r"^(L\d)$", r"\1-mlp", regex=True))
+    )
+    assert "of 2 MLP blocks matter" in report.text and "hurts for L1-mlp" in report.text
+    assert "L1-mlp" in report.tables["mlp-blocks" if "single" in grids else "top-heads"]
+
+
 def test_three_items():
     report = rendered(examples(items=3, grids=("single", "all-but-one")))
     assert "Too few items for a verdict in de, en and es" in report.text

@@ -61,7 +61,7 @@ def section(analysis: Analysis, *, short: bool = False) -> Section:
         blocks += [] if short else effect_maps.figures(analysis)
         blocks += [effect_maps.terminal_map(analysis, grid)] if grid in effect_maps.HEAD_GRIDS else []
         if len(top := _ranked(_pooled(analysis, grid), measure_of(analysis)).head(_TOP)):
-            what = "heads" if grid == "single" else "conditions"
+            what = f"{NOUN[grid]}s" if grid in ("single", "mlp") else "conditions"
             blocks += _chosen_tables(analysis, "top-heads", f"The most important {what}", top, _SELECTED)
         if "mlp" in analysis.grids[1:]:
             blocks.append(_pooled_table(analysis, "mlp-blocks", "Each layer's MLP block", _pooled(analysis, "mlp")))
