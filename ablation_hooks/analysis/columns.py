@@ -9,7 +9,7 @@ For a task's own metrics, `measure` holds their names, and sizes are in their un
 """
 
 _INTERVAL = {"low": "lower end of the interval (may be missing)", "high": "upper end of the interval (may be missing)"}
-_GRID = {"grid": "single, all-but-one or layer"}
+_GRID = {"grid": "single, all-but-one, layer or mlp"}
 _LANGUAGE = {"language": "a language, or `all`: the rows of every language pooled"}
 _POOLED = {
     "language": "a language, or `all`: the rows of the languages above chance pooled",
@@ -70,7 +70,7 @@ COLUMNS: dict[str, dict[str, str]] = {
     },
     "effects": {
         "measure": "accuracy, macro_f1, logprob, calibrated or sensitivity",
-        "grid": "single, all-but-one, layer, or custom for any other condition",
+        "grid": "single, all-but-one, layer, mlp, or custom for any other condition",
         "language": _POOLED["language"],
         "condition": "the ablated heads",
         "layer": "such as L3 or enc:L3; empty for a custom condition",

@@ -40,10 +40,10 @@ def takes_trees(model: Any) -> bool:
         return row.branches
     if model not in _verdicts:
         settings = model.config.get_text_config().to_dict()
+        is_by_place = any(value and _BY_PLACE.search(key) for key, value in settings.items())
+        is_by_place |= "window" in str(settings.get("per_layer_config"))
         try:
-            _verdicts[model] = not any(value and _BY_PLACE.search(key) for key, value in settings.items()) and (
-                _tree_equals_chain(model)
-            )
+            _verdicts[model] = not is_by_place and _tree_equals_chain(model)
         except Exception:
             _verdicts[model] = False  # It takes no such mask, or no positions.
     return _verdicts[model]

@@ -136,7 +136,7 @@ def _position_count(model: Any) -> int | None:
     if positions is None:
         return None
     # RoBERTa's positions start after its padding index.
-    return positions.num_embeddings - (0 if positions.padding_idx is None else positions.padding_idx + 1)
+    return len(positions.weight) - (0 if positions.padding_idx is None else positions.padding_idx + 1)
 
 
 def _settled(options: LoadOptions, name: str, config: Any, device: torch.device) -> LoadOptions:

@@ -90,7 +90,7 @@ def encoder_parts(model: Any) -> EncoderParts | None:
         found = {name: type(each) for name, each in modules if list(each.parameters(recurse=False))}
         return found == expected and not layer.stack and not route.turn
 
-    is_sparse = any(getattr(model.config, name, None) for name in _SPARSE_ATTENTION)
+    is_sparse = any(vars(model.config).get(name) for name in _SPARSE_ATTENTION)
     return parts if not is_sparse and all(is_alike(*each) for each in routes.items()) else None
 
 
@@ -196,5 +196,5 @@ def _outline(model: Any, found: ModelMap) -> object:
     except AttributeError:
         return None
     config = model.config.get_text_config()
-    counts = [getattr(config, name, None) for name in ("num_hidden_layers", "num_attention_heads")]
+    counts = [vars(config).get(name) for name in ("num_hidden_layers", "num_attention_heads")]
     return lists, widths, counts, repr(removed_heads(model)), architecture_of(model.config.model_type)

@@ -118,9 +118,11 @@ class MultipleChoice(HarnessTask):
             return None
         if not self.is_hook_positionwise:
             return "nothing"
+        if not takes_trees(self.model):
+            return "chains"
         # The tree's mask takes the place of the model's own, and knows no window.
         fits = longest <= (getattr(config.get_text_config(), "sliding_window", None) or longest)
-        return "branches" if fits and takes_trees(self.model) else "chains"
+        return "branches" if fits else "chains"
 
     def _counted(self, examples: Sequence[Example]) -> Tensor:
         """`[example, scored token, request]`."""

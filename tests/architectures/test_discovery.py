@@ -4,6 +4,7 @@ import copy
 import gc
 import weakref
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from ablation_hooks.cli.main import main
 from ablation_hooks.modeling import generators, model_map
 from ablation_hooks.modeling.causal_checks import takes_trees
 from ablation_hooks.modeling.sites import layout_of
+from ablation_hooks.studies.translation.states import FrozenModel
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error:The fast sweep")
 
@@ -256,6 +258,18 @@ def test_a_language_model_that_sees_the_future_is_refused():
     model.config.is_decoder = False
     with pytest.raises(UserError, match="sees the tokens"):
         generators.language_model(type(model)(model.config), tokenizer(), torch.device("cpu"))
+
+
+def test_translation_probes_read_a_discovered_model_or_refuse_it():
+    ids = inputs_for(model := tiny_model("seq2seq", "mbart"))
+    batch = SimpleNamespace(inputs={name: ids[name] for name in ("input_ids", "decoder_input_ids")})
+    model.set_attn_implementation("eager")
+    frozen = FrozenModel(model)
+    assert frozen.decoder_norm is model.model.decoder.layer_norm
+    assert frozen.states(batch).alignments.shape == (16, 3, 6, 8)
+    model.lm_head.register_forward_hook(lambda module, args, output: output.tanh())
+    with pytest.raises(UserError, match="no linear function"):
+        FrozenModel(model).states(batch)
 
 
 def test_a_hook_sees_an_mlp_as_one_head():

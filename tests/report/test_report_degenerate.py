@@ -66,14 +66,17 @@ def test_one_language():
     assert report.numbers["agreement"] is None and report.numbers["families"] is None and report.numbers["effects"]
 
 
-@pytest.mark.parametrize("grids", [("single", "layer"), ("layer",)])
-def test_mlp_blocks_beside_the_heads_and_alone(grids):
-    rows = examples(items=90, grids=grids, planted={("L1", "all"): -0.1})
+@pytest.mark.parametrize("alone", [False, True])
+def test_mlp_blocks_beside_the_heads_and_alone(alone):
+    rows = examples(items=90, grids=("single", "layer"), planted={("L1", "all"): -0.15}, noise=0.02)
+    rows = rows[~rows["condition"].astype(str).str.contains("H")] if alone else rows
     report = rendered(
         rows.assign(condition=rows["condition"].astype(str).str.replace(r"^(L\d)$", r"\1-mlp", regex=True))
     )
-    assert "of 2 MLP blocks matter" in report.text and "hurts for L1-mlp" in report.text
-    assert "L1-mlp" in report.tables["mlp-blocks" if "single" in grids else "top-heads"]
+    assert re.search(r"of 2 MLP blocks matters? \(q < 0.05\)\. Ablating hurts for L1-mlp", report.text), report.text[
+        :2500
+    ]
+    assert "L1-mlp" in report.tables["top-heads" if alone else "mlp-blocks"]
 
 
 def test_three_items():
