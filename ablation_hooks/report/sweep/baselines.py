@@ -88,7 +88,7 @@ def section(analysis: Analysis) -> Section:
         note += " Accuracy is the share of a reference's tokens that teacher forcing predicts, averaged over sentences."
     if not analysis.metrics and rows["at_chance"].any():
         shown.append(Column("", lambda row: "may be at chance" if row["at_chance"] else "", numeric=False))
-        note += " May be at chance: within the interval, or a few points, of the accuracy of the same predictions dealt at random."
+        note += " May be at chance: not clearly above the accuracy of the same predictions dealt at random."
         note += " Here `all` holds every language." * (len(analysis.languages) > 1)
     whole = analysis.baselines
     if new := unseen(analysis):
