@@ -262,3 +262,27 @@ def test_a_saved_decoder_is_no_masked_lm(tmp_path):
 def test_a_saved_sequence_classifier_is_no_tagger(checkpoint, tmp_path):
     with pytest.raises(UserError, match="is a sequence classifier"):
         swept(checkpoint, None, tmp_path, "en.txt", "a LABEL_0", task="tagging")
+
+
+@pytest.mark.parametrize("hook", ["mean", "resample"])
+def test_a_run_on_a_table_is_extended_and_refuses_other_texts(hook, tmp_path):
+    model, tokenizer = tiny_models.language_model("gpt2"), tiny_models.tokenizer()
+    table = "".join(json.dumps({"text": line, "genre": "ab"[n % 2]}) + "\n" for n, line in enumerate(LINES[:8]))
+    options = {"task": "perplexity", "heads": "L1H1", "hook": hook, "max_length": 8}
+    (tmp_path / "whole").mkdir()
+    whole = swept(model, tokenizer, tmp_path / "whole", "en.jsonl", table, **options).examples()
+    swept(model, tokenizer, tmp_path, "en.jsonl", table, limit=3, **options)
+    extended = swept(model, tokenizer, tmp_path, "en.jsonl", table, keep="genre", **options).examples()
+    assert extended["logprob"].tolist() == pytest.approx(whole["logprob"].tolist(), abs=1e-4)
+    assert extended["genre"].tolist() == ["ab"[item % 2] for item in extended["item"]]
+    with pytest.raises(UserError, match="the data of en"):
+        swept(model, tokenizer, tmp_path, "en.jsonl", table.replace(LINES[0], "Other."), **options)
+
+
+def test_the_models_tags_choose_the_column(tmp_path):
+    model = tiny_bert(hf.AutoModelForTokenClassification, id2label={0: "DT", 1: "NN", 2: "VBZ"})
+    content = "1\tThe\t_\tDET\tDT\t_\t_\t_\t_\t_\n2\t\u200b\t_\tNOUN\tNN\t_\t_\t_\t_\t_\n"
+    run = swept(model, tiny.tokenizer(), tmp_path, "en.conllu", content, task="tagging", grid="none")
+    logprobs = model(**tiny.tokenizer()("The [UNK]", return_tensors="pt")).logits[0].log_softmax(dim=1)
+    assert run.examples()["logprob"][0] == pytest.approx((logprobs[1, 0] + logprobs[2, 1]).item(), abs=1e-5)
+    assert [metric.name for metric in run.metrics] == ["logprob", "accuracy"]
