@@ -119,12 +119,13 @@ def catalogue(plugins: Iterable[str | PathLike[str]] = ()) -> Catalogue:
     for folder in folders:
         if not folder.is_dir():
             raise UserError(f"The plugin folder {folder} does not exist. Give --plugins a folder of .py files.")
-    return _collect([shipped("plugins"), Path("plugins"), *folders], _load_entry_points())
+    return _collect(_files(shipped("plugins"), Path("plugins"), *folders), _load_entry_points())
 
 
 def find(kind: type[Kind], name: str) -> Kind:
     """Looks in `./plugins` and entry points, whose code it must run, only for a name that is not at hand."""
-    at_hand = _collect([shipped("plugins")], ())
+    # A built-in file is named after what it registers, and the others may be slow to import.
+    at_hand = _collect([path for path in _files(shipped("plugins")) if path.stem == name], ())
     return (at_hand if name in at_hand.names(kind) else catalogue()).get(kind, name)
 
 
@@ -141,11 +142,15 @@ def failure(error: BaseException, file: str, called: object = None) -> str:
     return f"{place}: {type(error).__name__}: {one_line(error)}"
 
 
-def _collect(folders: list[Path], broken: Iterable[str]) -> Catalogue:
+def _files(*folders: Path) -> list[Path]:
+    return [path for folder in folders for path in sorted(folder.glob("[!_.]*.py"))]
+
+
+def _collect(files: list[Path], broken: Iterable[str]) -> Catalogue:
     found = Catalogue(broken=list(broken))
     # By content: the checkout's ./plugins and the wheel's copy of it are one file found twice.
     sources: dict[bytes, Path] = {}
-    for path in (path for folder in folders for path in sorted(folder.glob("[!_.]*.py"))):
+    for path in files:
         try:
             sources.setdefault(path.read_bytes(), path.resolve())
         except OSError as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 COMMIT = "5036a52508389f0ff94dc05797ab72878c6f6536"
 ADVICE = "The reports' runs are kept in git's history. Restore them with: python reports/restore.py"
-_STORED = ("reports/*/runs/*", "reports/*/models/*")
+_STORED = (":(glob)reports/*/runs/**", ":(glob)reports/*/models/**")
 # Of a run's or an adapter's folder, such as reports/xnli/runs/english.
 _DEPTH = 4
 
