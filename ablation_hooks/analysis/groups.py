@@ -13,7 +13,9 @@ import yaml
 from ablation_hooks.analysis import cells
 from ablation_hooks.analysis.files import read_tables
 from ablation_hooks.analysis.scores import ItemScores
-from ablation_hooks.data.languages import groups_of
+from ablation_hooks.data.directions import Direction
+from ablation_hooks.data.language_names import are_languages
+from ablation_hooks.data.languages import groups_of, groups_of_direction
 from ablation_hooks.data.text import column_key, folded, open_text, suffix_of
 from ablation_hooks.errors import UserError, one_line
 from ablation_hooks.runs.run import GROUPINGS
@@ -49,8 +51,9 @@ def read_groups(source: GroupSource | None) -> Groupings:
 def groupings_of(scores: ItemScores, own: Groupings, notes: list[str]) -> Groupings:
     """The user's groupings first, then the task's own, then branch, family and script."""
     built_in = scores.groups
-    if not built_in and len(scores.languages) > 1:
-        known = {code: groups_of(code) for code in scores.languages}
+    # Domains such as med, bio and law are rare languages' codes too.
+    if not built_in and len(scores.languages) > 1 and are_languages(scores.languages):
+        known = {code: _looked_up(code) for code in scores.languages}
         usual = {name: {code: own[name] for code, own in known.items() if name in own} for name in GROUPINGS}
         if built_in := {name: groups for name, groups in usual.items() if groups}:
             rest = ", ".join(code for code, own in known.items() if not own)
@@ -95,6 +98,12 @@ def shared_groups(languages: Sequence[str], groups: Mapping[str, str]) -> dict[s
     return {
         group: [name for name in languages if groups.get(name) == group] for group in sorted(sizes) if sizes[group] > 1
     }
+
+
+def _looked_up(code: str) -> dict[str, str]:
+    sides = code.split("-")
+    is_direction = len(sides) == 2 and all(map(groups_of, sides))
+    return groups_of(code) or (groups_of_direction(Direction(*sides)) if is_direction else {})
 
 
 def _matched(groups: Mapping[str, str], scores: ItemScores) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """The one table of languages."""
 
+import pandas as pd
 import pytest
 
+from ablation_hooks import analyze
 from ablation_hooks.data.directions import Direction
 from ablation_hooks.data.languages import groups_of, groups_of_direction
 from ablation_hooks.data.registry import get_task
@@ -41,3 +43,13 @@ def test_what_is_not_one_language_has_no_groups(word):
 
 def test_a_direction_has_the_groups_of_the_side_that_is_not_english():
     assert groups_of_direction(Direction("en", "ru")) == groups_of_direction(Direction("ru", "en")) == groups_of("ru")
+
+
+@pytest.mark.parametrize(
+    ("languages", "branches"),
+    [("nld_Latn ukr Yoruba", "Germanic Slavic Defoid"), ("en-nl uk-en", "Germanic Slavic"), ("med bio law", "")],
+)
+def test_a_table_without_groups_gets_them(languages, branches):
+    rows = [(code, item, "baseline", item / 3) for code in languages.split() for item in range(3)]
+    analysis = analyze(pd.DataFrame(rows, columns=["language", "item", "condition", "chrf"]), measure="chrf")
+    assert analysis.groupings.get("branch", {}) == dict(zip(languages.split(), branches.split(), strict=False))

@@ -162,3 +162,15 @@ def test_what_cannot_be_paired_is_refused(files, change, message, place, tmp_pat
     path.write_text(change(path.read_text())) if change else path.unlink()
     with pytest.raises(UserError, match=message):
         analyze([*others, tmp_path / "last"])
+
+
+def test_a_language_s_subjects_are_pooled(place):
+    names = [f"mmmlu_{code}_{code}_{subject}" for code in ("de", "es") for subject in ("anatomy", "law")]
+    for name in names:
+        write_task(place, name, short_rows(name[6:8], 3), **QUESTION)
+    plain = logged(place, "pooled/plain", names)
+    analysis = analyze([plain, logged(place, "pooled/ablated", names, ",heads=L0H1")])
+    assert analysis.languages == ["de", "es"] and analysis.parallel
+    german = analysis.baselines.set_index("language").loc["de"]
+    assert german["accuracy"] == pytest.approx(np.mean([reported(plain, name, "acc") for name in names[:2]]))
+    assert german["n"] == 6
