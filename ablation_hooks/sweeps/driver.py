@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -204,8 +205,11 @@ class _Sweep:
 
         def compute(index: int) -> None:
             language, number, examples, _ = jobs[index]
-            stored = plan.stored(language, number)
-            intervention = self._references.intervention(language, self._device)
+            stored, references = plan.stored(language, number), self._references
+            # An earlier command's MLP blocks may have to be computed again.
+            if self._is_rounded and stored is not None and names_an_mlp(stored["condition"].unique()):
+                references = replace(references, layout=layout_of(self._task.model, mlp=True))
+            intervention = references.intervention(language, self._device)
             wanted = plan.missing(language, number, stored)
             if self._is_rounded and stored is not None:
                 rows = like_with_like(self._task, runner, language, wanted, intervention, stored)

@@ -128,6 +128,13 @@ def test_logits_are_not_rounded_to_bf16_whether_offloaded_or_not():
     assert torch.equal(*logits) and (logits[0] - exact).abs().max() < 0.02 * (rounded - exact).abs().max()
 
 
+def test_heads_can_be_added_to_a_bf16_run_of_mlp_blocks(tmp_path):
+    model, options = shape_sensitive(llama().bfloat16()), {"weights": "bf16", "limit": 1, "hook": lambda z, site: z}
+    for grid in ("mlp", "single", "layer"):
+        found = deltas(swept(model, tmp_path, grid=grid, **options))
+    assert {"L0-mlp", "L0H0", "L0"} <= set(found) and (found == 0).all(axis=None)
+
+
 def test_a_run_keeps_its_weights(checkpoint, tmp_path):
     classified(checkpoint, tmp_path, weights="bf16", limit=1)
     with pytest.raises(UserError, match=r"--weights \(bf16 there, fp32 now\)"):
