@@ -12,6 +12,7 @@ from ablation_hooks.digests import digest
 from ablation_hooks.engine.settings import CHAT, DEFAULT_MODEL
 from ablation_hooks.errors import UserError
 from ablation_hooks.hooks.registry import Hook
+from ablation_hooks.modeling.pretrained import DTYPES
 from ablation_hooks.modeling.weights import weights_of
 from ablation_hooks.runs.identity import library_versions
 from ablation_hooks.runs.manifest import FILE_NAME, FORMAT, Manifest, extended, read_manifest
@@ -92,7 +93,7 @@ def weights_of_folder(out: str | None) -> str:
     """For `--weights auto`: those that the run has results in, whatever would fit this machine."""
     has_results = out and Path(out, FILE_NAME).is_file() and any(Path(out).glob("units/*/*.parquet"))
     stored = read_manifest(Path(str(out)))["weights"] if has_results else None
-    return stored if stored in ("fp32", "bf16") else "auto"
+    return stored if stored in DTYPES else "auto"
 
 
 def opened(folder: Path, wanted: Manifest, hook: Hook) -> tuple[Manifest, bool]:

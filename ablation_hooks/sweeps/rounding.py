@@ -10,6 +10,7 @@ from ablation_hooks.engine.examples import Example
 from ablation_hooks.engine.intervention import Intervention
 from ablation_hooks.engine.rounding import dithered, every_head
 from ablation_hooks.engine.runner import Runner
+from ablation_hooks.modeling.weights import weights_of
 from ablation_hooks.runs.metrics import MARGINS, Metric
 from ablation_hooks.tasks.base import BaseTask
 
@@ -24,7 +25,7 @@ def measured_noise(
     """By metric: the root mean square of one example's delta under an ablation that only rounds."""
     conditions, parts = [NO_HEADS, every_head(intervention.layout)], []
     for draw in range(_DRAWS):
-        hook = dithered(intervention, draw, "fp16" if runner.precision == "fp16" else "bf16")
+        hook = dithered(intervention, draw, "fp16" if "fp16" in (runner.precision, weights_of(task.model)) else "bf16")
         scores = runner.results(examples, [conditions] * len(examples), hook).scores
         parts.append(task.columns([example for example in examples for _ in conditions], scores))
     rows = pd.concat(parts, ignore_index=True)

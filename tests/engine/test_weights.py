@@ -135,6 +135,16 @@ def test_heads_can_be_added_to_a_bf16_run_of_mlp_blocks(tmp_path):
     assert {"L0-mlp", "L0H0", "L0"} <= set(found) and (found == 0).all(axis=None)
 
 
+def test_fp16_weights_have_their_own_noise_and_resume_on_a_larger_machine(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "_machine", lambda: 1)
+        swept(llama().half(), tmp_path / "a", grid="layer", limit=2)
+    run, whole = (swept(llama().half(), tmp_path / name, grid="layer") for name in "ab")
+    assert (run.manifest["weights"], whole.manifest["weights"]) == ("fp16", "fp32")
+    error = (deltas(run) - deltas(whole)).stack().std()
+    assert error / 3 < run.manifest["rounding_noise"]["logprob"] < 3 * error
+
+
 def test_a_run_keeps_its_weights(checkpoint, tmp_path):
     classified(checkpoint, tmp_path, weights="bf16", limit=1)
     with pytest.raises(UserError, match=r"--weights \(bf16 there, fp32 now\)"):
