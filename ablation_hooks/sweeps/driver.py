@@ -73,7 +73,7 @@ def sweep(
         warnings.warn(f"A plugin that this run does not use is broken: {problem}", stacklevel=3)
     scoring = arguments.plugin.running() if arguments.plugin else nullcontext()
     with full_precision(processes.device), hook.running(), scoring:
-        with silence_loading(), loading_with(_load_options(arguments.settings)):
+        with silence_loading(), loading_with(_load_options(arguments.settings, model)):
             task = arguments.task()
             task.is_hook_positionwise = hook.positionwise
             task.load(model_of_folder(out) if model is None else model, tokenizer, processes.device)
@@ -81,8 +81,10 @@ def sweep(
             return _Sweep(task, hook).run(processes, console_for(progress))
 
 
-def _load_options(settings: Settings) -> LoadOptions:
+def _load_options(settings: Settings, model: Model | None) -> LoadOptions:
     weights = weights_of_folder(settings.out) if settings.weights == "auto" else settings.weights
+    if weights == "auto" and settings.dtype == "fp32" and not isinstance(model, torch.nn.Module):
+        weights = "fp32"  # It was asked for, and needs no room for a bf16 copy.
     return LoadOptions(weights, settings.device_map, settings.model_args)
 
 

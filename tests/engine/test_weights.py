@@ -145,6 +145,11 @@ def test_fp16_weights_have_their_own_noise_and_resume_on_a_larger_machine(tmp_pa
     assert error / 3 < run.manifest["rounding_noise"]["logprob"] < 3 * error
 
 
+def test_dtype_fp32_is_not_traded_for_bf16_weights(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_machine", lambda: 6 * tiny.classifier().num_parameters())
+    assert classified(checkpoint, tmp_path, dtype="fp32", grid="none", limit=1).manifest["weights"] == "fp32"
+
+
 def test_a_run_keeps_its_weights(checkpoint, tmp_path):
     classified(checkpoint, tmp_path, weights="bf16", limit=1)
     with pytest.raises(UserError, match=r"--weights \(bf16 there, fp32 now\)"):
