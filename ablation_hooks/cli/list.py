@@ -71,10 +71,11 @@ def _show_model(console: Console, name: str) -> None:
     from ablation_hooks.modeling.any_model import model_of
     from ablation_hooks.modeling.architectures import architecture_of
     from ablation_hooks.modeling.model_map import encoder_parts, map_of
+    from ablation_hooks.modeling.pretrained import LoadOptions, loading_with
     from ablation_hooks.modeling.sites import layout_of
     from ablation_hooks.runtime.quiet import silence_loading
 
-    with silence_loading():
+    with silence_loading(), loading_with(LoadOptions("auto")):
         model = model_of(name, None, torch.device("cpu")).model
         found = map_of(model)
     layout, row = layout_of(model, mlp=not found.why_no_mlps), architecture_of(model.config.model_type)

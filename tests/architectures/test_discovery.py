@@ -296,6 +296,12 @@ def test_a_stored_run_gains_mlps_under_a_hook_with_statistics(tmp_path):
     np.testing.assert_allclose(scores(run, "L1-mlp"), expected, atol=1e-4)
 
 
+def test_list_takes_a_model_that_fits_only_in_bf16(tmp_path, monkeypatch):
+    model = built("qwen3_5_text")
+    monkeypatch.setattr("ablation_hooks.modeling.memory._machine", lambda: 3 * model.num_parameters())
+    assert main(["list", "--model", saved(model, tmp_path)]) == 0
+
+
 def test_list_shows_a_model_s_map(tmp_path, capsys):
     assert main(["list", "--model", saved(built("qwen3_5_text"), tmp_path)]) == 0
     shown = " ".join(capsys.readouterr().out.split())
