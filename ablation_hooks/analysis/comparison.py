@@ -98,8 +98,9 @@ class Comparison(Sections):
                 f"The base model of {', '.join(unknown)} is not recorded. Heads can be compared one by one only if "
                 "the runs were fine-tuned from the same checkpoint."
             )
-        settings = [run.manifest.get("settings", {}) for run in self.runs.values() if run.manifest]
-        for option in ("hook", "max_length", "mode", "metric", "num_fewshot", "task_options"):
+        manifests = [run.manifest for run in self.runs.values() if run.manifest]
+        settings = [own.get("settings", {}) | {"weights": own.get("weights", "fp32")} for own in manifests]
+        for option in ("weights", "hook", "max_length", "mode", "metric", "num_fewshot", "task_options"):
             if len(values := sorted({str(own.get(option)) for own in settings})) > 1:
                 notes.append(f"The runs also differ in --{option.replace('_', '-')}: {' and '.join(values)}.")
         scoring = {(run.manifest or {}).get("fingerprints", {}).get("scoring") for run in self.runs.values()}

@@ -150,6 +150,12 @@ def test_dtype_fp32_is_not_traded_for_bf16_weights(checkpoint, tmp_path, monkeyp
     assert classified(checkpoint, tmp_path, dtype="fp32", grid="none", limit=1).manifest["weights"] == "fp32"
 
 
+def test_a_report_names_mlp_blocks_and_unlike_weights(exact, tmp_path):
+    run = swept(llama(), tmp_path, weights="bf16", grid="none", heads="L0-mlp+L1H0", limit=2)
+    assert "An ablated head's or MLP block's output was set to zero" in methods.paragraph(analyze(run))
+    assert "The runs also differ in --weights: bf16 and fp32." in analyze([exact, run]).notes
+
+
 def test_a_run_keeps_its_weights(checkpoint, tmp_path):
     classified(checkpoint, tmp_path, weights="bf16", limit=1)
     with pytest.raises(UserError, match=r"--weights \(bf16 there, fp32 now\)"):

@@ -6,6 +6,7 @@ from ablation_hooks.analysis.comparison import Comparison
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.screening import FEWEST_AUDITS
 from ablation_hooks.analysis.settings import ALPHA, OVERALL, PERMUTATIONS, SPLITS
+from ablation_hooks.conditions import names_an_mlp
 from ablation_hooks.report.document import Medium, Paragraph, Section
 from ablation_hooks.report.sweep import heading
 from ablation_hooks.report.sweep.agreement import left_out_in_words
@@ -82,7 +83,9 @@ def _design(analysis: Analysis) -> Iterator[str]:
     if analysis.grids:
         yield f"We ablated, in turn, {listed(_GRIDS[grid] for grid in analysis.grids)}."
     if (hook := heading.option(analysis, "hook")) and len(analysis.effects):
-        yield f"An ablated head's output was {_HOOKS.get(hook, f'transformed by the hook {hook}')}."
+        conditions = analysis.effects["condition"].unique()
+        parts = {"MLP block's" if names_an_mlp(part) else "head's" for name in conditions for part in name.split("+")}
+        yield f"An ablated {' or '.join(sorted(parts, reverse=True))} output was {_HOOKS.get(hook, f'transformed by the hook {hook}')}."
     if analysis.progress and analysis.progress[0] < analysis.progress[1]:
         yield f"The run was unfinished ({analysis.progress[0]:,} of {analysis.progress[1]:,} rows)."
     if analysis.audit:
