@@ -176,7 +176,7 @@ class HarnessLogs:
             label, logprobs = np.concatenate(gold), table.filter(regex=r"^logprob_\d+$")  # type: ignore[arg-type]
             table = table.assign(label=label, logprob=logprobs.to_numpy()[np.arange(len(label)), label])
             return table, [], manifest | {"labels": list(logprobs)}
-        return *_with_metrics(table, logs, getattr(measure, "name", measure), notes), manifest
+        return *_with_metrics(table, logs, measure, notes), manifest
 
 
 def _parsed(path: Path) -> Iterator[dict[str, Any]]:
@@ -255,12 +255,12 @@ def _gold(rows: pd.DataFrame) -> np.ndarray | None:
 
 
 def _with_metrics(
-    table: pd.DataFrame, logs: list[_Log], asked: object, notes: list[str]
+    table: pd.DataFrame, logs: list[_Log], measure: str | Metric | None, notes: list[str]
 ) -> tuple[pd.DataFrame, list[Metric]]:
     """The metrics that every task has for each item."""
     logged = [column for column in table if "," in column and not column.endswith(" is a mean")]
     shared = [column for column in logged if table[column].notna().all()]
-    metrics, of_corpus = [], []
+    metrics, of_corpus, asked = [], [], getattr(measure, "name", measure)
     for column in shared:
         base = column.partition(",")[0]
         name = base if sum(other.startswith(f"{base},") for other in logged) == 1 else column
@@ -268,6 +268,11 @@ def _with_metrics(
             higher = logs[0].results.get("higher_is_better", {}).get(logs[0].task, {}).get(base)
             table[name] = table[column]
             metrics.append(Metric(name, higher is not False))
+            if higher is None and not (isinstance(measure, Metric) and asked == name):
+                notes.append(
+                    f"The task gives `{name}` no direction, so higher is taken to be better. If it is not, give "
+                    f"--measure {name} --lower-is-better."
+                )
             continue
         if base in PER_UNIT:
             own, unit, divisor = PER_UNIT[base]

@@ -103,6 +103,14 @@ def test_any_mean_is_a_metric(place):
         assert effects[metric, "de"] == pytest.approx(change)
 
 
+def test_an_assumed_direction_is_noted(place, tmp_path):
+    quizzes(place)
+    assert not any("direction" in note for note in analyze(place / "quiz", measure="acc_norm").notes)
+    for path in shutil.copytree(place / "quiz", tmp_path / "quiz").rglob("results_*"):
+        path.write_text(path.read_text().replace('"acc_norm": true', '"acc_norm": null'))
+    assert any("`acc_norm` no direction" in note for note in analyze(tmp_path / "quiz", measure="acc_norm").notes)
+
+
 def test_perplexities_are_analysed_by_their_logarithms(place):
     plain, ablated = (logged(place, f"rolling{len(more)}", ["rolling"], more) for more in ("", ",heads=L0"))
     analysis = analyze([plain, ablated])
