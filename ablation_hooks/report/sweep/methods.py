@@ -85,7 +85,8 @@ def _design(analysis: Analysis) -> Iterator[str]:
     if (hook := heading.option(analysis, "hook")) and len(analysis.effects):
         conditions = analysis.effects["condition"].unique()
         parts = {"MLP block's" if names_an_mlp(part) else "head's" for name in conditions for part in name.split("+")}
-        yield f"An ablated {' or '.join(sorted(parts, reverse=True))} output was {_HOOKS.get(hook, f'transformed by the hook {hook}')}."
+        whose = " or ".join(sorted(parts, reverse=True))
+        yield f"An ablated {whose} output was {_HOOKS.get(hook, f'transformed by the hook {hook}')}."
     if analysis.progress and analysis.progress[0] < analysis.progress[1]:
         yield f"The run was unfinished ({analysis.progress[0]:,} of {analysis.progress[1]:,} rows)."
     if analysis.audit:
