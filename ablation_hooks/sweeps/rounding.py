@@ -43,16 +43,20 @@ def noise_warning(task: BaseTask, noise: Mapping[str, float], summary: pd.DataFr
     rows = summary[summary["language"].isin(task.samples) & (summary["condition"] != BASELINE)]
     if rows.empty:
         return None
-    error, median = noise[metric.name] / rows["n"].min() ** 0.5, rows[f"delta_{metric.name}"].abs().median()
+    # A distance from the intact model is zero in the baseline, and rounding can only raise it.
+    is_distance = summary.loc[summary["condition"] == BASELINE, metric.name].abs().max() < noise[metric.name] / 100
+    error = noise[metric.name] / (1 if is_distance else rows["n"].min() ** 0.5)
+    median = rows[f"delta_{metric.name}"].abs().median()
     if metric.margin and 2 * error > metric.margin:
         compared = f"the margin of {metric.margin:.2g}"
     elif error > _OF_MEDIAN_EFFECT * median:
         compared = f"a median effect of {median:.2g}"
     else:
         return None
+    cure = "In a distance it does not average out. Take" if is_distance else "Take more examples, or"
     return (
         f"Rounding leaves an error of about {error:.2g} in a language's mean effect on {metric.name}, beside "
-        f"{compared}. Do not trust the order or the sign of effects below {2 * error:.2g}. Take more examples, or "
+        f"{compared}. Do not trust the order or the sign of effects below {2 * error:.2g}. {cure} "
         "fp32 for both --weights and --dtype."
     )
 

@@ -117,6 +117,18 @@ def test_effects_no_larger_than_the_noise_are_warned_of_and_reported(checkpoint,
     assert any("Rounding leaves" in each for each in heading.recorded_warnings(analysis))
 
 
+def test_a_distance_s_rounding_is_warned_of_however_many_examples_there_are(tmp_path):
+    model, intact = llama().bfloat16(), {}
+    texts = {"en": list(dict.fromkeys(row["hypothesis"] for row in tiny.demo_rows("en")))[:40]}
+
+    def distance(outputs, batch):
+        pairs = zip(batch.examples, logprob(outputs, batch), strict=True)
+        return torch.stack([(now - intact.setdefault(text, now)).abs() for text, now in pairs])
+
+    run = swept(model, tmp_path, data=texts, score=distance, weights="bf16", grid="layer", hook=lambda z, _: z * 0.995)
+    assert "does not average out" in run.manifest["rounding_warning"]
+
+
 def test_logits_are_not_rounded_to_bf16_whether_offloaded_or_not():
     model, seen = llama().bfloat16(), []
     weight, inputs = model.lm_head.weight.double(), {"input_ids": torch.arange(5, 14)[None]}
