@@ -35,8 +35,10 @@ class Estimates(NamedTuple):
 
 def screening(runner: Runner, example: Example, intervention: Intervention) -> Runner:
     """Around `runner`; or `runner` itself, with a warning, where the estimates cannot be had."""
-    if not isinstance(runner.executor, Fused):
-        cause = "The screen needs the fused executor of the BERT family"
+    if any(layer.kind == "mlp" for layer in intervention.layout):
+        cause = "The screen cannot serve a command that ablates MLP blocks"
+    elif not isinstance(runner.executor, Fused):
+        cause = "The screen needs the fused executor of the BERT family, and fp32 weights"
     elif not _is_differentiable(runner.executor.begin([example], intervention, "fp32")):
         cause = f"The hook {intervention.hook.name!r} is not differentiable"
     else:
