@@ -76,7 +76,8 @@ def memory(folder: Path, count: int) -> None:
     saving = multiprocessing.get_context("fork").Process(target=_save_llama, args=[folder / "model"])
     saving.start()
     saving.join()
-    options = {"data": _texts(count), "score": logprob, "heads": ["L0H0", "L8H3", "L15"]}
+    premises = {"en": [text.partition(". ")[0] + "." for text in _texts(count)["en"]]}
+    options = {"data": premises, "score": logprob, "heads": ["L0H0", "L8H3", "L15"]}
     run = sweep(folder / "model", weights="bf16", out=folder / "run", **options)
     weights = sum(path.stat().st_size for path in (folder / "model").glob("*.safetensors")) / 1e9
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
