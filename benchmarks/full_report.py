@@ -13,11 +13,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from simulated_runs import LABELS, LANGUAGES, Simulation
+
 from ablation_hooks.conditions import BASELINE
 from ablation_hooks.runs.manifest import FILE_NAME, FORMAT, write_manifest
 from ablation_hooks.runs.run import GROUPINGS
 from ablation_hooks.runs.units import unit_path, write_unit
-from benchmarks.simulated_runs import LABELS, LANGUAGES, Simulation
 
 MOST_BYTES = 4e9
 MOST_GROWTH = 12

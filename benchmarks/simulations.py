@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
+from simulated_runs import LANGUAGES, Simulation
 
 from ablation_hooks import analyze
 from ablation_hooks.analysis.families import _p_value, _within_and_between
@@ -23,7 +24,6 @@ from ablation_hooks.analysis.reliability import unit_ranks
 from ablation_hooks.analysis.results import Analysis
 from ablation_hooks.analysis.scores import Block, ItemScores
 from ablation_hooks.analysis.settings import ALPHA, OVERALL, AnalysisSettings
-from benchmarks.simulated_runs import LANGUAGES, Simulation
 
 XNLI = Simulation(items=501, layers=12, heads=12, grids=("single",), universal=0.0065)
 """The size of mBERT, and about the noise ceiling that it has on 501 items of XNLI."""

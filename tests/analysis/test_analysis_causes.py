@@ -6,10 +6,10 @@ import pytest
 import statsmodels.api as sm
 from analysis_tools import assert_sound, effects_of, paired
 from scipy import optimize, special
+from simulated_runs import Simulation
+from simulations import table_of_logits
 
 from ablation_hooks import UserError, analyze
-from benchmarks.simulated_runs import Simulation
-from benchmarks.simulations import table_of_logits
 
 PARTS = ["information", "label_bias", "confidence"]
 

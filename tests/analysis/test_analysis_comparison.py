@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from analysis_tools import assert_sound, heads, noisy, table_of
+from full_report import write_run
+from simulated_runs import Simulation
 
 from ablation_hooks import analyze, load_run
-from benchmarks.full_report import write_run
-from benchmarks.simulated_runs import Simulation
 
 MODEL = Simulation(("de", "en", "sw"), 300, 2, 4, ("single",), universal=0.02)
 HEADS = heads(4, 10)

@@ -6,12 +6,12 @@ import pytest
 import statsmodels.api as sm
 from analysis_tools import effects_of, heads, noisy, paired, table_of
 from scipy import optimize, stats
+from simulated_runs import Simulation
 from sklearn.metrics import f1_score
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
 from ablation_hooks import UserError, analyze
-from benchmarks.simulated_runs import Simulation
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from analysis_tools import assert_same, heads, noisy, table_of
+from simulated_runs import Simulation
 
 from ablation_hooks import UserError, analyze
-from benchmarks.simulated_runs import Simulation
 
 TABLES = ("baselines", "effects", "agreement", "families")
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from analysis_tools import assert_same, assert_sound, effects_of
+from full_report import write_run
+from simulated_runs import Simulation
 
 from ablation_hooks import UserError, analyze, load_run
 from ablation_hooks.analysis.settings import MEASURES
 from ablation_hooks.runs.units import unit_paths
-from benchmarks.full_report import write_run
-from benchmarks.simulated_runs import Simulation
 
 SMALL = Simulation(("de", "en", "es", "fr"), 90, 2, 4, universal=0.015)
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from analysis_tools import effects_of, heads, noisy, table_of
+from simulated_runs import Simulation
 
 from ablation_hooks import analyze
-from benchmarks.simulated_runs import Simulation
 
 HEADS = heads(2, 5)
 

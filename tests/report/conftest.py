@@ -1,11 +1,11 @@
 """Three whole reports, made once: drawing a report's figures takes seconds."""
 
 import pytest
+from full_report import write_run
 from report_tools import FORMULA, MARKUP, MODEL, PERCENT, SCRIPT, Reported, run_report
+from simulated_runs import Simulation
 
 from ablation_hooks import load_run
-from benchmarks.full_report import write_run
-from benchmarks.simulated_runs import Simulation
 
 LANGUAGES = ("bg", "de", "en", "es", "fr", "ru", "th")
 PLANTED = {("L1H2", "all"): -0.09, ("L2H0", "Romance"): -0.09, ("L0H3", "all"): 0.06}

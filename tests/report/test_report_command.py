@@ -1,13 +1,13 @@
 """The options of `ablate report`, its mistakes, and how it writes numbers."""
 
 import pytest
+from full_report import write_run
 from report_tools import flowing, run_report
+from simulated_runs import Simulation
 
 from ablation_hooks import UserError
 from ablation_hooks.report.render import folder
 from ablation_hooks.report.wording import POINTS, Unit, equation, listed, rate
-from benchmarks.full_report import write_run
-from benchmarks.simulated_runs import Simulation
 
 
 @pytest.fixture

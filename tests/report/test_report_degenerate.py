@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from full_report import write_run
 from report_tools import NOT_A_NUMBER, flowing, log_console, run_report, short_report, table_rows
+from simulated_runs import Simulation
 
 from ablation_hooks import Metric, UserError, analyze, load_run
 from ablation_hooks.report.document import Table
@@ -19,8 +21,6 @@ from ablation_hooks.report.sweep.contents import full_document
 from ablation_hooks.report.sweep.numbers import numbers
 from ablation_hooks.runs.manifest import read_manifest, write_manifest
 from ablation_hooks.runs.units import unit_paths
-from benchmarks.full_report import write_run
-from benchmarks.simulated_runs import Simulation
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from rich.console import Console
+from simulated_runs import LANGUAGES, Simulation
 
 from ablation_hooks import analyze
 from ablation_hooks.report.charts import Axis, Dots, Heatmap, Scale, Series
@@ -19,7 +20,6 @@ from ablation_hooks.report.render.page_charts import plotly_chart
 from ablation_hooks.report.render.print_figures import canvas_of
 from ablation_hooks.report.render.terminal import print_section
 from ablation_hooks.report.sweep import agreement, effect_maps
-from benchmarks.simulated_runs import LANGUAGES, Simulation
 
 
 def layers(count):

@@ -7,10 +7,12 @@ import subprocess
 import sys
 
 import pytest
+from full_report import write_run
 from report_tools import MARKUP, MODEL, NOT_A_NUMBER, PERCENT, SCRIPT, flowing, log_console, short_report, table_rows
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
+from simulated_runs import Simulation
 from sklearn.metrics import f1_score
 
 from ablation_hooks import analyze, load_run
@@ -18,8 +20,6 @@ from ablation_hooks.cli.report import print_short
 from ablation_hooks.report.render.terminal import print_document
 from ablation_hooks.report.sweep import effect_maps
 from ablation_hooks.report.sweep.contents import short_document
-from benchmarks.full_report import write_run
-from benchmarks.simulated_runs import Simulation
 
 
 @pytest.fixture(scope="module")
