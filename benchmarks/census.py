@@ -87,7 +87,7 @@ def sweep_outcome(model: Any) -> tuple[str, str, str]:
 
     grid = "layer" if map_of(model).why_no_mlps or encoder_parts(model) else "layer,mlp"
     with TemporaryDirectory() as out:
-        options = {"data": {"en": [0, 1]}, "score": logit, "encode": rows.__getitem__, "dtype": "fp32"}
+        options: dict[str, Any] = {"data": {"en": [0, 1]}, "score": logit, "encode": rows.__getitem__, "dtype": "fp32"}
         run = sweep(model, tiny_tokenizer(), grid=grid, out=out, **options)
         found, what = run.examples(), f"sweeps by the {run.manifest['executor']} executor"
     for condition, own in found[found["item"] == 1].groupby("condition", observed=True):

@@ -33,7 +33,7 @@ def lengths(count: int) -> list[int]:
 
 def encoder(small: bool = False) -> Any:
     torch.manual_seed(0)
-    shape = (
+    shape: dict[str, Any] = (
         {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2} if small else {}
     )
     return BertForSequenceClassification(

@@ -26,8 +26,8 @@ from ablation_hooks.engine.linear import Matmul
 
 DEMO = Path(__file__).resolve().parents[1] / "tasks" / "xnli" / "demo"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_LLAMA = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
-_LLAMA_HEADS = {"num_attention_heads": 32, "num_key_value_heads": 8}
+_LLAMA: dict[str, Any] = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+_LLAMA_HEADS: dict[str, Any] = {"num_attention_heads": 32, "num_key_value_heads": 8}
 
 
 def logprob(outputs: Any, batch: Any) -> torch.Tensor:
@@ -48,7 +48,7 @@ def _deltas(run: Any) -> pd.DataFrame:
 
 
 def profile(folder: Path, count: int) -> None:
-    options = {"data": _texts(count), "score": logprob, "grid": "single"}
+    options: dict[str, Any] = {"data": _texts(count), "score": logprob, "grid": "single"}
     runs = [sweep(SMALL_MODEL, weights=each, out=folder / each, **options) for each in ("fp32", "bf16")]
     exact, rounded = map(_deltas, runs)
     print(f"{len(exact)} texts, {runs[0].manifest['counts']['en']['tokens']} tokens, {exact.shape[1]} heads.")
@@ -77,7 +77,7 @@ def memory(folder: Path, count: int) -> None:
     saving.start()
     saving.join()
     premises = {"en": [text.partition(". ")[0] + "." for text in _texts(count)["en"]]}
-    options = {"data": premises, "score": logprob, "heads": ["L0H0", "L8H3", "L15"]}
+    options: dict[str, Any] = {"data": premises, "score": logprob, "heads": ["L0H0", "L8H3", "L15"]}
     run = sweep(folder / "model", weights="bf16", out=folder / "run", **options)
     weights = sum(path.stat().st_size for path in (folder / "model").glob("*.safetensors")) / 1e9
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
@@ -94,7 +94,7 @@ def _as_fp16(matmul: Matmul, tokens: torch.Tensor) -> torch.Tensor:
 
 def fp16(folder: Path, count: int) -> None:
     heads = [f"L{layer}H{(layer + step) % 12}" for layer in range(12) for step in (0, 6)] + ["L1", "L5", "L9"]
-    options = {"data": DEMO, "languages": "bg,de,en,es,ru", "limit": -(-count // 5), "heads": heads}
+    options: dict[str, Any] = {"data": DEMO, "languages": "bg,de,en,es,ru", "limit": -(-count // 5), "heads": heads}
     exact = sweep(dtype="fp32", out=folder / "fp32", **options)
     with (
         mock.patch.object(Packed, "suits", Fused.fits),

@@ -35,7 +35,7 @@ LOOPS = {"masked-lm": {"loop": False, "loop with logits at masks only": True}, "
 @torch.inference_mode()
 def looped(model: Any, batches: Sequence[Batch], head: str, precision: str, narrow: bool) -> dict[int, float]:
     """By item."""
-    scores = {}
+    scores: dict[int, float] = {}
     with ablate(model, head), torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bf16"):
         for batch in batches:
             assert batch.targets is not None

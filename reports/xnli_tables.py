@@ -53,8 +53,8 @@ def analysed(runs: Path) -> tuple[dict[str, Analysis], Tables]:
         "models": {
             "gains": whole.run_differences.drop(columns=_RUNS),
             "agreement": _agreement(_by_measure(*_shared(english, multilingual))),
-            "differences": _second_minus_first(*swept, "single"),
-            "layer_differences": _second_minus_first(*swept, "layer"),
+            "differences": _second_minus_first(swept, "single"),
+            "layer_differences": _second_minus_first(swept, "layer"),
             "first_seed_agreement": _agreement(_by_measure(*_shared(english, in_five))),
             "second_seed_agreement": _agreement(_by_measure(*_shared(again, in_five))),
         },
@@ -138,12 +138,13 @@ def _compared(first: pd.DataFrame, second: pd.DataFrame) -> Tables:
         "effects": tables["effects"][tables["effects"]["measure"].isin(_SIGNED)].drop(columns=_NOT_KEPT),
         "accuracy": both.run_differences.drop(columns=_RUNS),
         "agreement": _agreement(by_measure),
-        "differences": _second_minus_first(*placed.values(), "single"),
+        "differences": _second_minus_first([*placed.values()], "single"),
     }
 
 
-def _second_minus_first(first: Analysis, second: Analysis, grid: str) -> pd.DataFrame:
+def _second_minus_first(runs: list[Analysis], grid: str) -> pd.DataFrame:
     """That a head matters in one run and not in the other does not show that its two effects differ."""
+    first, second = runs
     languages = [name for name in first.languages if name not in {*first.excluded, *second.excluded}]
 
     def of(run: Analysis, measure: str) -> pd.DataFrame:

@@ -163,7 +163,7 @@ class HarnessLogs:
 
         gold = [_gold(rows) for rows in tables.values()]
         table = pd.concat(tables.values(), ignore_index=True).assign(parallel=parallel)
-        manifest = {
+        manifest: dict[str, Any] = {
             "model": {"name": logs[0].results.get("model_name")},
             "settings": {
                 "task": "lm-eval:" + ",".join(tasks),
@@ -173,7 +173,8 @@ class HarnessLogs:
             "labels": [],
         }
         if (measure is None or measure in MEASURES) and all(own is not None for own in gold):
-            label, logprobs = np.concatenate(gold), table.filter(regex=r"^logprob_\d+$")  # type: ignore[arg-type]
+            label: np.ndarray = np.concatenate(gold)  # type: ignore[arg-type]
+            logprobs = table.filter(regex=r"^logprob_\d+$")
             table = table.assign(label=label, logprob=logprobs.to_numpy()[np.arange(len(label)), label])
             return table, [], manifest | {"labels": list(logprobs)}
         return *_with_metrics(table, logs, measure, notes), manifest

@@ -59,7 +59,8 @@ def analyze(
         seed: Of the splits, permutations and bootstraps.
         by: A column of the data, such as `genre`, by whose values the table `by_column` splits the effects.
     """
-    if measure is not None and not (isinstance(measure, str | Metric) and getattr(measure, "name", measure)):
+    name = measure.name if isinstance(measure, Metric) else measure
+    if measure is not None and not (isinstance(name, str) and name):
         raise UserError(f"Cannot measure {measure!r}. Give one name, or one Metric.")
     if not isinstance(seed, int) or seed < 0:
         raise UserError(f"The seed is {seed!r}. Give a whole number, 0 or more.")

@@ -150,7 +150,7 @@ def aligned(
         clusters = np.searchsorted(used, block.clusters)
         weights = np.ones(len(clusters)) if (own := weights_of(block, measure)) is None else own
         if np.count_nonzero(totals := np.bincount(clusters, weights, len(used))) < FEWEST_CLUSTERS:
-            raise Absent(_too_few(np.count_nonzero(totals)))
+            raise Absent(_too_few(int(np.count_nonzero(totals))))
         values = _filled(changes(block, measure.name), weights[:, None])
         sums[:, index] = cluster_sums(values, clusters, len(used)) / (measure.scale * weights.mean())
         sizes[:, index] = totals / weights.mean()

@@ -149,7 +149,8 @@ def _routes_in(row: Architecture, model: Any) -> dict[Layer, Route]:
                 path = f"{stack.layers}.{number}"
                 yield Layer(stack.name, number), Route(path, f"{path}.{stack.site}", stack.side, count, owner)
 
-    base, found = model.base_model, {}
+    base = model.base_model
+    found: dict[Layer, Route] = {}
     for stack in row.stacks:
         try:
             found |= dict(routes())

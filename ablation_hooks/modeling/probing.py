@@ -58,7 +58,7 @@ def probing(model: Any) -> Iterator[None]:
             config = vars(module).get("config")
             if (kernel := getattr(config, "_attn_implementation_internal", None)) not in (None, "eager", "sdpa"):
                 restore.callback(setattr, config, "_attn_implementation_internal", kernel)
-                config._attn_implementation_internal = "eager"  # type: ignore[union-attr]
+                config._attn_implementation_internal = "eager"
         yield
 
 

@@ -84,5 +84,5 @@ def _digest(value: Any) -> str:
     if value.is_floating_point() and value.element_size() < 4:
         # As they are: a large embedding in fp32 would take gigabytes.
         stored = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
-        return digest(tuple(value.shape), value.dtype, xxhash.xxh3_64_hexdigest(stored))
+        return digest(tuple(value.shape), value.dtype, xxhash.xxh3_64_hexdigest(stored.data))
     return tensor_digest(value.dequantize() if value.is_quantized else value)

@@ -103,9 +103,10 @@ def extended(folder: Path, stored: Manifest, wanted: Manifest) -> Manifest:
         counts = counts | {code: max(own, counts.get(code, own), key=lambda each: each["examples"])}
     # Data that is now known to be parallel says nothing of the languages that it lacks.
     parallel = wanted["parallel"] and (stored["parallel"] or set(stored["languages"]) <= set(wanted["languages"]))
+    rounding: Manifest = {name: stored[name] for name in ("rounding_noise", "rounding_warning") if name in stored}
     return wanted | {
         **({"counts": counts} if counts else {}),
-        **{name: stored[name] for name in ("rounding_noise", "rounding_warning") if name in stored},
+        **rounding,
         "languages": stored["languages"] | wanted["languages"],
         "parallel": parallel and len(set(by_language["alignment"].values())) == 1,
         "precision": stored["precision"],

@@ -82,7 +82,7 @@ class Task(BaseTask):
         )
         return encoding
 
-    def score(self, outputs: Any, batch: Batch) -> Tensor | Mapping[str, Tensor]:
+    def score(self, outputs: Any, batch: Batch) -> Tensor | Mapping[str, Tensor | list[float]]:
         """One number for each of `batch.examples`, or a dict of such tensors. Meanwhile the model is intact."""
         raise UserError(f"{type(self).__name__} has no method `score`. Give it one of the outputs and the batch.")
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import simulations
 from simulated_runs import Simulation
 
 from ablation_hooks import analyze
 from ablation_hooks.analysis import families
-from benchmarks import simulations
 
 # Few items with little noise each: the ceilings of XNLI's 501, at a fraction of the cost.
 SMALL = replace(simulations.XNLI, items=60, layers=4, heads=12, noise=0.03)

@@ -69,7 +69,8 @@ class FusedLayer:
         if not self.heads:
             return hidden[:, :0, None]
         projected = multiply(self._query_key_value, hidden).view(len(mask), -1, 3, len(self.heads), self._d_head)
-        z = F.scaled_dot_product_attention(*projected.permute(2, 0, 3, 1, 4), attn_mask=mask)
+        query, key, value = projected.permute(2, 0, 3, 1, 4)
+        z = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
         return z.transpose(1, 2).flatten(0, 1)
 
     def attend_from_first(self, hidden: Tensor, shapes: Shapes) -> Tensor:
