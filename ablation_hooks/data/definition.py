@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -79,9 +81,7 @@ def is_language(code: str) -> bool:
 
 def read_task(path: Path) -> TaskConfig:
     try:
-        # Every scalar stays text, or Norwegian's `no` and the label `yes` would be truth values.
-        content = yaml.load(path.read_bytes(), Loader=_Loader)
-        return _checked(TaskConfig(**_values(content, path)))
+        return _checked(TaskConfig(**_values(deepcopy(_parsed(path.read_bytes())), path)))
     except OSError as error:
         raise UserError(f"Cannot read the task {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
@@ -91,6 +91,12 @@ def read_task(path: Path) -> TaskConfig:
         raise UserError(f"{path} is not YAML: {one_line(error)}. Save it again in UTF-8.") from error
     except UserError as error:
         raise UserError(f"{path} is not a task. {error}") from error
+
+
+@cache
+def _parsed(content: bytes) -> object:
+    # Every scalar stays text, or Norwegian's `no` and the label `yes` would be truth values.
+    return yaml.load(content, Loader=_Loader)
 
 
 class _Loader(yaml.BaseLoader):

@@ -60,7 +60,11 @@ class Ablation:
         """For the results file."""
         return {
             "condition": self.condition.name,
-            "heads": [f"{layer}H{head}" for layer, heads in self.condition.heads.items() for head in heads],
+            "heads": [
+                str(layer) if layer.kind == "mlp" else f"{layer}H{head}"
+                for layer, heads in self.condition.heads.items()
+                for head in heads
+            ],
             "hook": self.hook.name,
             "hook_fingerprint": self.hook.fingerprint(),
             "ablation_hooks_version": version("ablation-hooks"),

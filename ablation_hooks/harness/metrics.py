@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -98,6 +99,9 @@ def _columns(task: Any) -> tuple[list[Column], list[str]]:
             name, unit, _ = PER_UNIT.get(source, (source if bits else f"log_{source}", "", None))
             divisor = float(np.log(2)) if bits else 1.0
             weight = None if kind == "perplexity" else _WEIGHTS.get(source, f"{source}_weight")
+        if divisor is None and task.higher_is_better().get(source) is None:
+            message = f"{task.config.task} declares no higher_is_better for {source}, so higher counts as better."
+            warnings.warn(message, stacklevel=2)
         higher = divisor is None and task.higher_is_better().get(source) is not False
         for each in filters:
             own = re.sub(r"\W+", "_", f"{name}_{each}" if len(filters) > 1 else name)

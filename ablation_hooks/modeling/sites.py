@@ -144,13 +144,14 @@ def watching_inputs(model: nn.Module) -> Iterator[dict[str, Inputs]]:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Turn dropout off, and give each module its own mode back."""
-    modes = {module: module.training for module in model.modules()}
+    training = [module for module in model.modules() if module.training]
     try:
-        model.eval()
+        if training:
+            model.eval()
         yield
     finally:
-        for module, training in modes.items():
-            module.training = training
+        for module in training:
+            module.training = True
 
 
 def places_of(model: nn.Module, mlp: bool = False) -> dict[Layer, Place]:

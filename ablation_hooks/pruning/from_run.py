@@ -28,6 +28,7 @@ def losses_in_run(
         (is_same_task and was["split"] == VALIDATION, f"--task {settings.task} --split {VALIDATION}"),
         (was["hook"] == "zero", "--hook zero"),
         (was["max_length"] == settings.max_length, f"--max-length {settings.max_length}"),
+        (run.manifest["weights"] == "fp32", "--weights fp32"),
         (all(prints[name] == expected[name] for name in ("weights", "tokenizer")), "this --model"),
         (run.manifest["label_order"] == expected["label_order"], "this --label-order"),
         (languages, f"--languages {','.join(samples.scoring)}"),
