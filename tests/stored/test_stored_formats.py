@@ -57,3 +57,15 @@ def test_an_adapter_of_format_1_gives_its_scores_and_knows_its_past(tmp_path, mo
     shutil.copy("data/en/test.jsonl", tmp_path / "data" / "en" / "validation.jsonl")
     with pytest.warns(UserWarning, match="picked for its accuracy on 3 premises"):
         sweep("adapter", data=tmp_path / "data", split="validation", grid="none", out=tmp_path / "validation")
+
+
+def test_a_run_of_format_2_opens_whole_and_goes_on(tmp_path):
+    folder = FORMAT_1.with_name("format-2")
+    run = load_run(folder / "run")
+    pd.testing.assert_frame_equal(run.summary(), pd.read_csv(folder / "run" / "summary.csv"))
+    assert set(analyze(run).effects["measure"]) == {"margin"}
+    options = {"task": "margin", "plugins": folder, "rival": 2, "grid": "layer", "hook": "mean"}
+    extended = sweep(FORMAT_1 / "model", out=shutil.copytree(folder / "run", tmp_path / "old"), **options)
+    assert len(extended.examples()) == 2 * 3 * 4 > len(run.examples())
+    fresh = sweep(FORMAT_1 / "model", out=tmp_path / "new", **options)
+    pd.testing.assert_frame_equal(extended.examples(), fresh.examples(), atol=1e-5, rtol=0)
