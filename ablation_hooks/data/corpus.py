@@ -69,7 +69,12 @@ def table_rows(path: Path, header: Collection[str], notes: list[str]) -> Iterato
         labels = {key: getattr(getattr(own, "feature", own), "names", None) for key, own in dataset.features.items()}
         rows = ((None, {key: _named(value, labels[key]) for key, value in row.items()}) for row in dataset)
     else:
-        frame = read_text_table(path, [*header, *LANGUAGE_COLUMNS], Sentences(["text"], lambda _: False, notes))
+        sentences = Sentences(["text"], lambda _: False, notes, keeps_empty_rows=True)
+        frame = read_text_table(path, [*header, *LANGUAGE_COLUMNS], sentences)
+        # An empty row holds a place, unless a column says where each row belongs.
+        keys = {"id", "split", *LANGUAGE_COLUMNS}
+        if any(column_key(name) in keys or are_languages(cells) for name, cells in frame.items()):
+            frame = frame[frame.ne("").any(axis=1)]
         rows = zip(frame.index, frame.astype(object).to_dict("records"), strict=True)
     for line, row in rows:
         if not isinstance(row, dict):
@@ -186,10 +191,13 @@ def _aligned(entries: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
             raise UserError(f"Parallel languages need equally many lines, empty ones too, but {' and '.join(sides)}.")
     ids = {code: pd.Index([plain(each.cells.get("id")) for each in own]) for code, own in entries.items()}
     for code, own in others:
-        if ids[name].is_unique and ids[code].is_unique and (shared := ids[code].isin(ids[name])).any():
-            if not shared.all():
-                raise UserError(
-                    f"{own[int(shared.argmin())].place}: {name} has no row with this id. Give both the same."
-                )
-            entries = entries | {code: [own[place] for place in ids[code].get_indexer(ids[name])]}
+        shared = ids[code].isin(ids[name])
+        if ids[code].equals(ids[name]) or not (shared & (ids[code] != "")).any():
+            continue
+        if not shared.all():
+            raise UserError(f"{own[int(shared.argmin())].place}: {name} has no row with this id. Give both the same.")
+        if not ids[code].is_unique:
+            repeated = own[int(ids[code].duplicated().argmax())]
+            raise UserError(f"{repeated.place}: an earlier row of {code} has this id too. Give each its own.")
+        entries = entries | {code: [own[place] for place in ids[code].get_indexer(ids[name])]}
     return entries

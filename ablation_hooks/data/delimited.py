@@ -34,6 +34,8 @@ class Sentences:
     is_label: Callable[[str], bool]
     warnings: list[str] = field(default_factory=list)
     """Gains a sentence where the file could be read another way."""
+    keeps_empty_rows: bool = False
+    """Where a row's place says which it is."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def _is_whole_row(line: str, form: _Form, sentences: Sentences | None) -> bool:
 
 
 def _rows(path: Path, file: TextIO, form: _Form, sentences: Sentences | None) -> Iterator[list[object]]:
-    """Each row's cells, and then its line. Empty rows are left out."""
+    """Each row's cells, and then its line. Empty rows are left out, unless `sentences` keeps them."""
     width, line, first = len(form.names), form.skipped + 1, None
     cure = 'Put quotes around the whole cell, and double each quote in it: "He said ""no""."'
     reader = csv.reader(
@@ -156,6 +158,8 @@ def _rows(path: Path, file: TextIO, form: _Form, sentences: Sentences | None) ->
                         f"every row as many, and quote a text that holds a {form.separator!r} or a line break."
                     )
                 yield [*cells[:width], *[None] * (width - len(cells)), line]
+            elif sentences and sentences.keeps_empty_rows:
+                yield [*[""] * width, line]
             line = end + 1
     except csv.Error as error:
         if "field limit" in str(error):

@@ -85,8 +85,16 @@ def test_an_empty_line_never_shifts_the_alignment(tmp_path):
     assert "en.txt, line 2" in corpus.notes[-1]
 
 
+@pytest.mark.parametrize("form", ["text\n{}\n\n", "genre,text\n{}\n"])
+def test_an_empty_row_of_a_table_never_shifts_the_alignment(form, tmp_path):
+    start = "x," * ("," in form)
+    rows = {"en.csv": "a cd", "de.csv": "AB D"}
+    write(tmp_path, {n: form.format("\n".join(c.strip() and start + c for c in own)) for n, own in rows.items()})
+    assert texts(tmp_path, parallel=True) == {"de": ["A", "D"], "en": ["a", "d"]}
+
+
 def test_a_table_gives_languages_splits_and_ids(tmp_path):
-    rows = "id,lang,split,text\n1,en,test,a\n2,en,test,b\n2,de,test,B\n1,de,test,A\n3,de,train,C\n"
+    rows = "id,lang,split,text\n1,en,test,a\n2,en,test,b\n\n2,de,test,B\n1,de,test,A\n3,de,train,C\n"
     write(tmp_path, {"texts.csv": rows})
     assert texts(tmp_path / "texts.csv", parallel=True) == {"en": ["a", "b"], "de": ["A", "B"]}
     assert texts(tmp_path, asked=["German"], split="train") == {"de": ["C"]}
@@ -96,6 +104,7 @@ def test_a_table_gives_languages_splits_and_ids(tmp_path):
     ("files", "message"),
     [
         ({"de.txt": "A\nB\nC\n", "en.txt": "a\nb\n"}, r"de has 3 in .*de.txt and en has 2 in .*en.txt"),
+        ({"de.csv": "id,text\n1,A\n2,B\n2,C", "en.csv": "id,text\n2,b\n2,c\n1,a"}, "en.csv, line 3: an earlier row"),
         ({"de.txt": "A\nB\rC\n"}, r"de.txt, line 2"),
         ({"de.txt": "Käse".encode("latin-1")}, "not UTF-8"),
         ({"de.txt": "\n"}, "de has no examples"),
