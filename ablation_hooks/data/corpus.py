@@ -52,6 +52,8 @@ class Corpus:
     entries: dict[str, list[Entry]]
     split: str
     notes: list[str]
+    shared_lines: Sequence[tuple[int, str]] = ()
+    """Of parallel languages: each item's place and id in the first."""
 
 
 def is_structured(path: Path) -> bool:
@@ -127,11 +129,14 @@ def without_empty(corpus: Corpus, parallel: bool) -> Corpus:
     entries, notes = _aligned(corpus.entries) if parallel else corpus.entries, list(corpus.notes)
     if parallel:
         lines = list(zip(*entries.values(), strict=True))
-        whole = [line for line in lines if all(each.content for each in line)]
+        whole = {place: line for place, line in enumerate(lines) if all(each.content for each in line)}
+        corpus = replace(
+            corpus, shared_lines=[(place, plain(line[0].cells.get("id"))) for place, line in whole.items()]
+        )
         if gaps := [line for line in lines if 0 < sum(bool(each.content) for each in line) < len(line)]:
             first = next(each for each in gaps[0] if not each.content)
             notes.append(f"Left out of every language, as one has nothing there: {len(gaps):,}, first {first.place}.")
-        entries = {code: [line[column] for line in whole] for column, code in enumerate(entries)}
+        entries = {code: [line[column] for line in whole.values()] for column, code in enumerate(entries)}
     entries = {code: [each for each in own if each.content] for code, own in entries.items()}
     if empty := [code for code, own in entries.items() if not own]:
         raise UserError(f"{empty[0]} has no examples. Check its file, or leave it out with --languages.")

@@ -33,7 +33,7 @@ counts        {code: {examples, truncated, tokens, unknown, unlabelled}}, as in 
 notes         what the user was told of the files that were read
 plan          what the latest command asked for: examples {code: n}, conditions [name, ...]
 unit_size     examples in a unit
-fingerprints  weights, tokenizer, hook, data {code: ...}, alignment {code: ...}, clusters {code: ...}, scoring
+fingerprints  weights, tokenizer, hook, data {code: ...}, alignment {code: ...}, clusters {code: ...}, scoring, lines
 probe         some of the model's logits on a fixed input, which show a changed config or hooks left on the model
 warnings      the warnings that the user was given
 versions      {library: version}
@@ -41,8 +41,8 @@ versions      {library: version}
 A run with rounded weights or fp16 products also has `rounding_noise`, {metric: the root mean square that rounding adds
 to one example's delta}, and `rounding_warning`.
 
-Not every task has `task`, `counts`, `notes` and the fingerprints of `clusters` and `scoring`. Format 1 lacks `metrics`
-and `executor`, and its fingerprint of the hook depends on the version of Python.
+Not every task has `task`, `counts`, `notes` and the fingerprints of `clusters`, `scoring` and `lines`. Format 1 lacks
+`metrics` and `executor`, and its fingerprint of the hook depends on the version of Python.
 """
 
 _WHAT = "a run's manifest"

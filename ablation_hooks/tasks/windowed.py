@@ -21,6 +21,7 @@ from ablation_hooks.engine.settings import Settings
 from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.loading import Loaded, usable_length
 from ablation_hooks.runs.counts import token_warnings
+from ablation_hooks.runs.manifest import Manifest
 from ablation_hooks.tasks.base import BaseTask, Model, Sample
 
 
@@ -49,6 +50,7 @@ class WindowedTask(BaseTask):
             path = Path(settings.clusters).expanduser()
             corpus = with_clusters(corpus, cluster_names(path), path)
         self.corpus = without_empty(corpus, settings.parallel)
+        self._shared_lines = digest(list(self.corpus.shared_lines)) if settings.parallel else None
         self.samples = {code: self._sample(code, own) for code, own in self.corpus.entries.items()}
 
     def load(self, model: Model, tokenizer: Any, device: torch.device) -> None:
@@ -76,8 +78,20 @@ class WindowedTask(BaseTask):
             "parallel": self.settings.parallel,
             "counts": counts,
             "notes": notes,
-            "fingerprints": description["fingerprints"] | {"clusters": clusters},
+            "fingerprints": description["fingerprints"] | {"clusters": clusters, "lines": self._shared_lines},
         }
+
+    def continues(self, stored: Manifest) -> bool:
+        """Which line an item is depends on the languages that are read together."""
+        before, now = stored["fingerprints"].get("lines"), self._shared_lines
+        if before and now and before != now and stored["settings"]["split"] == self.corpus.split:
+            raise UserError(
+                f"The run in {self.settings.out or 'the default folder'} has other lines as its parallel items. A line "
+                "that is empty in one language is left out of all, and a table's rows follow the first language's ids. "
+                f"Begin --languages with the run's own ({','.join(stored['languages'])}). If a new language has empty "
+                "lines of its own, or the data is another, give a new --out."
+            )
+        return False
 
     def warnings(self) -> Iterable[str | None]:
         return [*self.corpus.notes, *token_warnings(self._counts)]
@@ -112,9 +126,7 @@ class WindowedTask(BaseTask):
             texts = [str(each.content) for each in entries]
             columns = pd.DataFrame(kept(kept_cells(entries, keep, self.stored), texts))
         content = digest([self.scored_content(each) for each in entries])
-        # Equal counts are not enough: each language may have lost another empty line.
-        lines = [each.line for each in entries if isinstance(each.content, str) and not each.cells]
-        alignment = digest(clusters.tolist(), lines)
+        alignment = digest(clusters.tolist(), self._shared_lines)
         return Sample(groups_of(code), clusters, content, alignment, columns, draws_whole_clusters=False)
 
     def scored_content(self, entry: Entry) -> object:

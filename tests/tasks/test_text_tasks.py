@@ -253,6 +253,21 @@ def test_a_limit_draws_the_same_lines_of_many_documents_in_every_language(tmp_pa
     assert run.manifest["parallel"] and chinese["family"][0] == "Sino-Tibetan"
 
 
+@pytest.mark.parametrize("column", ["genre", "id"])
+def test_a_parallel_run_gains_only_languages_with_its_lines(column, tmp_path):
+    """Equally many rows remain in each, but other ones, or in another order."""
+    (tmp_path / "data").mkdir()
+    rows = {"en": "abc", "de": "bac", "fr": "abc"} if column == "id" else {"en": "a c", "de": "ab ", "fr": "abc"}
+    for code, own in rows.items():
+        (tmp_path / f"data/{code}.csv").write_text(f"{column},text\n" + "".join(f"x{c},{c}\n" for c in own))
+    model, tokenizer = tiny_models.language_model("gpt2"), tiny_models.tokenizer()
+    options = {"task": "perplexity", "data": tmp_path / "data", "parallel": True, "grid": "none", "dtype": "fp32"}
+    sweep(model, tokenizer, languages="en", out=tmp_path / "run", **options)
+    with pytest.raises(UserError, match=r"other lines .* the run's own \(en\)"):
+        sweep(model, tokenizer, languages="de", out=tmp_path / "run", **options)
+    assert sweep(model, tokenizer, languages="en,fr", out=tmp_path / "run", **options).manifest["parallel"]
+
+
 def test_a_saved_decoder_is_no_masked_lm(tmp_path):
     model = tiny_models.saved(tiny_models.language_model("gpt2"), tmp_path / "model")
     with pytest.raises(UserError, match="is a gpt2 model"):
