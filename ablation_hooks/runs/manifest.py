@@ -25,6 +25,7 @@ metrics       [{name, higher_is_better, ...}], as in metrics.py; none if the sco
 task          its name, also where `settings` has the path of its file
 labels        the task's label names
 label_order   the same names, in the order of the model's outputs
+tag_scheme    of tagging: the model's, in which the gold tags are scored
 parallel      whether an item is the same example in every language
 heads         {"L0": [0, 1, ...], ...}
 languages     {code: {name, family, branch, script, ..., examples}}; `examples` is the size of the split

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -20,15 +21,18 @@ from ablation_hooks.errors import UserError
 from ablation_hooks.modeling.any_model import model_of
 from ablation_hooks.modeling.kinds import head_kind
 from ablation_hooks.modeling.loading import Loaded
+from ablation_hooks.modeling.sites import evaluating
+from ablation_hooks.runs.manifest import Manifest
 from ablation_hooks.runs.metrics import MARGINS, Metric
 from ablation_hooks.tasks.base import Model
-from ablation_hooks.tasks.entities import entities, mark_entities
+from ablation_hooks.tasks.entities import entities, in_scheme, mark_entities, scheme_of
 from ablation_hooks.tasks.windowed import WindowedTask, by_example
 
 _TOKEN_CLASSIFIER = head_kind(["TOKEN_CLS"])
 _LOGPROB = Metric("logprob", unit="nats per word", weight="tokens", summed=True)
 _ACCURACY = Metric("accuracy", margin=MARGINS["accuracy"], weight="tokens")
 _F1 = Metric("f1", margin=MARGINS["macro_f1"], weight="entities", weight_varies=True)
+_TRIED_SENTENCES = 32
 
 
 class _Words(NamedTuple):
@@ -70,6 +74,19 @@ class Tagging(WindowedTask):
         self.metrics = (_LOGPROB, _ACCURACY, *[_F1] * self._has_entities)
         # RoBERTa's words carry the space before them.
         self._space = " " * (self.token_ids(" a") != self.token_ids("a") and len(self.token_ids(" a")) == 1)
+        self._written = {code: [self._named(tags) for tags in own] for code, own in self._gold.items()}
+        self._scheme: str | None = None
+        self._converted: dict[str, str] = {}
+        if self._has_entities:
+            self._convert(self._models_scheme())
+
+    def continues(self, stored: Manifest) -> bool:
+        """Other languages must not bring another view of the model's scheme."""
+        super().continues(stored)
+        scheme = stored.get("tag_scheme")
+        if changes := {scheme, self._scheme} == {"IOB1", "IOB2"}:
+            self._convert(str(scheme))
+        return changes
 
     def windows(self, entry: Entry, language: str, item: int) -> list[Tokenized]:
         """Whole words, in windows of like length."""
@@ -111,7 +128,7 @@ class Tagging(WindowedTask):
             gold = self._gold[example.language][example.item]
             row = {"accuracy": sum(map(int.__eq__, gold, best)) / len(gold), "line": example.value.line or 0}
             if self._has_entities:
-                right, found = (entities([self._tags[tag] for tag in own]) for own in (gold, best[: len(gold)]))
+                right, found = (entities(self._named(own)) for own in (gold, best[: len(gold)]))
                 matched, both = len(right & found), len(right) + len(found)
                 row |= {"f1": 2 * matched / max(both, 1), "entities": both}
                 row |= {"matched_entities": matched, "gold_entities": len(right)}
@@ -127,20 +144,54 @@ class Tagging(WindowedTask):
         return super().rounding_bound(examples, Scores(own=scores["_words"]), Scores(own=baseline["_words"]), precision)
 
     def description(self) -> dict[str, Any]:
-        return super().description() | {"label_order": self._tags}
+        return super().description() | {"label_order": self._tags, "tag_scheme": self._scheme}
 
     def warnings(self) -> Iterable[str | None]:
         yield from super().warnings()
-        for code, sentences in self._gold.items() if self._has_entities else ():
-            tagged = [[self._tags[tag] for tag in own] for own in sentences]
-            openings = [tags[first] for tags in tagged for _, first, _ in entities(tags)]
-            if absent := sorted({tag[2:] for tag in self._tags if tag != "O"} - {tag[2:] for tag in openings}):
+        for sentences in self._written.values() if self._has_entities else ():
+            kinds = {tag[2:] for tags in sentences for tag in tags}
+            if absent := sorted({tag[2:] for tag in self._tags if tag != "O"} - kinds):
                 yield f"The model's type {' and '.join(absent)} is not in the data, so predicting it counts as wrong."
-            if sum(tag[0] == "I" for tag in openings) > len(openings) / 2 and any(tag[0] == "B" for tag in self._tags):
-                yield (
-                    f"Most entities in {code} begin with I-, as in IOB1. If the model begins them with B-, its "
-                    "accuracy and log-probability are too low; F1 is right either way."
+        for code, scheme in self._converted.items():
+            yield f"The tags of {code} are in {scheme}, and are scored in the model's scheme, {self._scheme}."
+
+    def _named(self, numbers: Iterable[int]) -> list[str]:
+        return [self._tags[number] for number in numbers]
+
+    def _models_scheme(self) -> str:
+        """Names do not tell IOB1 from IOB2, so the model shows how it begins the entities that it gets right."""
+        if (named := scheme_of([[tag] for tag in self._tags if tag[0] != "I"])) != "IOB2":
+            return named
+        if not any(tag[0] == "B" for tag in self._tags):
+            return "IOB1"
+        by_language = [
+            [(code, item) for item, tags in enumerate(own) if set(tags) != {"O"}] for code, own in self._written.items()
+        ]
+        openings, total = [], 0
+        for code, item in islice(filter(None, chain(*zip_longest(*by_language))), _TRIED_SENTENCES):
+            batch, right = Batch.of(self.encoded(code, [item]), self.model), entities(self._written[code][item])
+            with torch.no_grad(), evaluating(self.model):
+                best = self._named(self._by_word(self.scores(self.model(**batch), batch))[0].argmax(dim=1).tolist())
+            # Right after an entity of its type, both schemes begin one with B-.
+            in_iob1 = in_scheme(best, "IOB1")
+            openings += [best[first][0] for _, first, _ in entities(best) & right if in_iob1[first][0] == "I"]
+            total += len(right)
+        # IOB2 is the usual one, and a model that finds little shows nothing.
+        return "IOB1" if len(openings) >= total / 5 and openings.count("I") > 0.8 * len(openings) else "IOB2"
+
+    def _convert(self, scheme: str) -> None:
+        """Puts the gold tags in this scheme. In another, a model would be wrong on entities that it finds."""
+        self._scheme, self._converted = scheme, {}
+        for code, sentences in self._written.items():
+            if (own := scheme_of(sentences)) != scheme:
+                self._converted[code], sentences = own, [in_scheme(tags, scheme) for tags in sentences]
+            if missing := {tag for tags in sentences for tag in tags} - set(self._tags):
+                raise UserError(
+                    f"The tags of {code} are in {own}. In the model's scheme, {scheme}, they need {min(missing)}, "
+                    "which it lacks. Leave out the sentences with such an entity, or give a model that has it."
                 )
+            numbers = {tag: number for number, tag in enumerate(self._tags)}
+            self._gold[code] = [[numbers[tag] for tag in tags] for tags in sentences]
 
     def _by_word(self, scores: Scores) -> Tensor:
         return scores["_words"].unflatten(1, (-1, len(self._tags)))

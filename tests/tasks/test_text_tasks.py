@@ -198,6 +198,32 @@ def test_f1_is_seqevals_in_the_summary_and_the_analysis(tmp_path):
     assert analysis.effects.query("measure == 'f1'")["estimate"].iloc[0] == pytest.approx(after - before)
 
 
+SCHEMES = {
+    "IOB1": "I-X I-X O I-Y B-Y I-X I-X I-X",
+    "IOB2": "B-X I-X O B-Y B-Y B-X I-X I-X",
+    "IOBES": "B-X E-X O S-Y S-Y B-X I-X E-X",
+}
+
+
+@pytest.mark.parametrize(("data", "learned"), [("IOB1", "IOB2"), ("IOB2", "IOB1"), ("IOB1", "IOB1"), ("IOB2", "IOBES")])
+def test_a_perfect_tagger_is_perfect_in_any_scheme(data, learned, tmp_path):
+    tags = [*TAGS, *["E-X", "S-Y"] * (learned == "IOBES")]
+    model = tiny_bert(hf.AutoModelForTokenClassification, num_labels=len(tags))
+    right = 50 * torch.eye(len(tags))[[0, *map(tags.index, SCHEMES[learned].split()), 0]]
+
+    def answer(_, args, logits):
+        return logits + right if logits.shape[1] == len(right) else logits
+
+    model.classifier.register_forward_hook(answer)
+    content = conll([(["the"] * 8, SCHEMES[data].split())])
+    options = {"task": "tagging", "grid": "none", "label_order": tags}
+    run = swept(model, tiny.tokenizer(), tmp_path, "en.tsv", content, **options)
+    assert run.examples()[["accuracy", "f1", "logprob"]].iloc[0].tolist() == pytest.approx([1, 1, 0], abs=1e-6)
+    # A language in which the model finds nothing keeps the run's scheme.
+    run = swept(model, tiny.tokenizer(), tmp_path, "de.tsv", "the B-X\nthe I-X\nthe B-X\nthe I-X", **options)
+    assert run.manifest["tag_scheme"] == learned
+
+
 def test_a_long_text_is_scored_whole_in_batches_of_bounded_size(tmp_path, monkeypatch):
     sizes, of = [], Batch.of
     monkeypatch.setattr(Batch, "of", lambda *args: sizes.append(len((batch := of(*args)).sequences)) or batch)
