@@ -3,6 +3,7 @@
 import json
 import random
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import torch
 import transformers as hf
 from seqeval.metrics import f1_score
 from seqeval.metrics.sequence_labeling import get_entities
+from tokenizers.processors import TemplateProcessing
 
 from ablation_hooks import UserError, analyze, sweep
 from ablation_hooks.engine.examples import Batch
@@ -70,6 +72,20 @@ def test_perplexity_on_distilgpt2_is_the_harnesss_rolling_likelihood(tmp_path):
     intact, ablated = run.summary().query("language == 'en'")["bits_per_byte"]
     assert ablated == pytest.approx(-sum(expected) / np.log(2) / len("".join(texts).encode()), abs=1e-4)
     assert abs(ablated - intact) > 1e-3
+
+
+def test_perplexity_scores_no_token_that_the_tokenizer_adds(tmp_path):
+    harness = pytest.importorskip("lm_eval.models.huggingface", reason="needs the extra lm-eval").HFLM
+    model, tokenizer = tiny_models.language_model("llama"), tiny_models.tokenizer()
+    tokenizer.bos_token = "</s>"
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing("</s> $A", special_tokens=[("</s>", 1)])
+    run = swept(model, tokenizer, tmp_path, "en.txt", LINES[0], task="perplexity", grid="none")
+    without, by_default = (
+        harness(model, tokenizer=tokenizer, add_bos_token=adds).loglikelihood_rolling([Mock(args=LINES[:1])], True)[0]
+        for adds in (False, None)
+    )
+    assert run.examples()["logprob"][0] == pytest.approx(without, abs=1e-3)
+    assert abs(by_default - without) > 0.1
 
 
 @pytest.fixture
