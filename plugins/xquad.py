@@ -87,7 +87,8 @@ class QuestionAnswering(Task):
         }
         first = next(iter(by_id.values()))
         self.parallel = all(own.keys() == first.keys() for own in by_id.values())
-        self.questions = {code: [own[key] for key in (first if self.parallel else own)] for code, own in by_id.items()}
+        # By id, so that a language that is added to a run later lines up too.
+        self.questions = {code: [own[key] for key in sorted(own)] for code, own in by_id.items()}
         return self.questions
 
     def clusters(self, language: str) -> Any:

@@ -77,8 +77,8 @@ def _of_subset(top: Path, paths: list[Path], subset: str) -> list[Path]:
 def _one_copy(paths: list[Path], top: Path) -> list[Path]:
     first = min(map(suffix_of, paths), key=_SUFFIXES.index)
     paths = [path for path in paths if suffix_of(path) == first]
-    # Numbered shards make one split. XCOPA's data/ and data-gmt/ do not.
-    if len({path.with_name(re.sub(r"\d+", "", path.name)) for path in paths}) > 1:
+    # Numbered shards make one split. XCOPA's data/ and data-gmt/ do not, nor data_v1 and data_v2.
+    if len({path.with_name(re.sub(r"-\d+-of-\d+[^.]*|(?<![^\W_])0\d+", "", path.name)) for path in paths}) > 1:
         one, other = (path.relative_to(top) for path in (paths[0], paths[-1]))
         raise UserError(f"{top} holds both {one} and {other}. Give --data a folder with one file for each split.")
     return paths

@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 from tiny import LABELS, batch, classifier, demo_rows, save_checkpoint, write_data
 from transformers import AutoModelForSequenceClassification
 
-from ablation_hooks import UserError, sweep
+from ablation_hooks import UserError, load_run, sweep
 from ablation_hooks.cli.main import main
 from ablation_hooks.data.registry import get_task
 from ablation_hooks.engine.settings import DEFAULT_MODEL
@@ -62,11 +62,11 @@ def test_it_equals_ablate_run(names, arguments, options, data, tmp_path):
 
 
 @pytest.mark.parametrize(("model_type", "heads"), [("modernbert", HEADS)])
-def test_a_classifier_without_shortcuts_is_swept_by_the_loop(model_type, heads, data, tmp_path):
+def test_a_classifier_outside_the_bert_family_is_swept_by_the_generic_executor(model_type, heads, data, tmp_path):
     model = tiny_models.language_model(model_type, AutoModelForSequenceClassification, id2label=dict(enumerate(LABELS)))
     path = tiny_models.saved(model, tmp_path / "model")
-    with pytest.warns(match="plain loop"):
-        rows, _ = swept(path, data, tmp_path / "run", heads=heads)
+    rows, _ = swept(path, data, tmp_path / "run", heads=heads)
+    assert load_run(tmp_path / "run").manifest["executor"] == "generic"
     cut = tiny_models.saved(tiny_models.operated(model, heads), tmp_path / "cut")
     np.testing.assert_allclose(rows[COLUMNS], logprobs(classified(f"pretrained={cut}", data, batch_size=4)), atol=1e-5)
 
