@@ -38,7 +38,7 @@ def scheme_of(sentences: Sequence[Sequence[str]]) -> str:
 
 def in_scheme(tags: Sequence[str], scheme: str) -> list[str]:
     """The same entities."""
-    alone, opening, inner, closing = _SCHEMES[scheme]
+    alone, opening, inner, closing = list(_SCHEMES[scheme])
     written = list(tags)
     for kind, first, last in entities(tags):
         letters = [alone] if first == last else [opening, *inner * (last - first - 1), closing]
