@@ -34,7 +34,7 @@ def test_mbert_equals_weight_surgery(tmp_path):
 
 def test_mbert_nli_en_has_its_known_accuracy(shared, tmp_path):
     """benchmarks/accuracy.py measures all 15 languages."""
-    known = {"en": 73.5}
+    known = {"en": 73.5, "sw": 47.3}
     rows = {code: datasets.load_dataset(str(shared / "data" / "xnli"), code, split="test") for code in known}
     tenths = {code: [row for item, row in enumerate(rows[code]) if item // 3 % 10 == 0] for code in known}
     data = write_data(tmp_path / "data", tenths)
