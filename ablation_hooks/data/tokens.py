@@ -9,12 +9,16 @@ from ablation_hooks.data.splits import Split
 _AT_ONCE = 1000
 
 
+def unknown_token_id(tokenizer: Any) -> Any:
+    """None for GPT-2, whose unknown token is its end of text: it has a token for every byte."""
+    return None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
+
+
 def count_tokens(tokenizer: Any, split: Split, items: Sequence[int], max_length: int) -> dict[str, int]:
     """One language's entry of `runs.counts.Counts`."""
     counts = Counter(examples=len(items), truncated=0, tokens=0, unknown=0, unlabelled=split.unlabelled)
     special = tokenizer.num_special_tokens_to_add(pair=split.texts.num_columns == 2)
-    # GPT-2's unknown token is its end of text, and it has one for every byte.
-    unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
+    unknown = unknown_token_id(tokenizer)
     for start in range(0, len(items), _AT_ONCE):
         # One token more than fits shows which are cut, without the tokenizer's own warning of long texts.
         columns = split.columns(items[start : start + _AT_ONCE])

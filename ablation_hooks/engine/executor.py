@@ -53,7 +53,7 @@ class Scores(dict[str, Tensor]):
 
 
 class Scoring(Protocol):
-    """The part of a task that the engine sees. `tasks.base.Task` documents it."""
+    """The part of a task that the engine sees. `tasks.base.BaseTask` documents it."""
 
     allows_padding: bool
     reads_first_position: bool
@@ -118,6 +118,8 @@ class Executor:
 
     name: str
     precisions: tuple[str, ...] = ("fp32",)
+    pads = True
+    """Whether examples of different lengths may share a batch."""
 
     def __init__(self, task: Scoring) -> None:
         self.task = task

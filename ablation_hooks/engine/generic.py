@@ -37,9 +37,9 @@ class Generic(Executor):
         super().__init__(task)
         self.pads, self.readout = pads, Readout(task.model)
         self.blocks = [place.block for place in places_of(task.model).values()]
-        takes_over = is_plain(task.model)
-        self.precisions = ("fp32", "bf16") if takes_over else ("fp32",)
-        modules: list[Any] = [module for block in self.blocks for module in block.modules() if takes_over]
+        has_plain_weights = is_plain(task.model)
+        self.precisions = ("fp32", "bf16") if has_plain_weights else ("fp32",)
+        modules: list[Any] = [module for block in self.blocks for module in block.modules() if has_plain_weights]
         weights = {module: plain_weight(module) for module in modules}
         self._matmuls = {module: Matmul(own, module.bias) for module, own in weights.items() if own is not None}
         # GPT-2 spells its activation out in eight steps; torch has the same formula as one.
@@ -52,13 +52,14 @@ class Generic(Executor):
         copies = max(Counter(min(each.heads) for each in conditions if each.heads).values(), default=1)
         compact = [example.compact() for example in examples]
 
+        def shapes(place: int) -> list[torch.Size]:
+            return [values.shape for each in compact[place].sequences for values in each.inputs.values()]
+
         def fits(group: list[int]) -> bool:
+            if not self.pads and shapes(group[-1]) != shapes(group[0]):
+                return False
             rows = [each for place in group for each in compact[place].sequences]
             padded, is_alike = len(rows) * max(map(len, rows)), len({tuple(each.inputs) for each in rows}) == 1
-            shapes = {
-                tuple(own.shape for each in compact[place].sequences for own in each.inputs.values()) for place in group
-            }
-            is_alike = is_alike and (self.pads or len(shapes) == 1)
             return is_alike and padded * copies <= budget and padded <= (1 + _MOST_PADDING) * sum(map(len, rows))
 
         groups: list[list[int]] = []

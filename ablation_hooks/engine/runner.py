@@ -89,9 +89,6 @@ class Runner:
             exact = begun.scores(list(compress(pairs, close.tolist())), "fp32", self.budget)
             errors = exact.table() - scores.take(close).table()
             worst = ((errors.amax(dim=1) - errors.amin(dim=1)) / bound[close]).nan_to_num(0).max()
-            scores, rounded, bound = (
-                scores.updated(close, exact),
-                rounded & ~close,
-                bound * max(1.0, 1.5 * float(worst)),
-            )
+            scores, rounded = scores.updated(close, exact), rounded & ~close
+            bound = bound * max(1.0, 1.5 * float(worst))
         return scores

@@ -100,7 +100,7 @@ class Verifier:
         if isinstance(executor, Fused) and any(layer.kind == "mlp" for layer in self._intervention.layout):
             raise NotImplementedError("the fused executor has no sites in MLP blocks")
         runner = Runner(executor, precision if precision in executor.precisions else "fp32")
-        examples = self.examples if getattr(executor, "pads", True) else self.examples[-1:]
+        examples = self.examples if executor.pads else self.examples[-1:]
         begun = executor.begin(examples, self._intervention, runner.precision)
         # The last one twice, since a real batch stacks conditions.
         rows = [*range(len(self._conditions)), -1]

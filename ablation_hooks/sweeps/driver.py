@@ -185,21 +185,21 @@ class _Sweep:
         runner = verified_runner(self._task, examples, self._conditions, intervention, precision, may_pack)
         map_of(self._task.model)  # Checks a built-in row too.
         precision = dtype_of(self._task.model) if self._is_rounded else runner.precision
-        really: Manifest = {"precision": "+".join(dict.fromkeys([*used, precision])), "executor": runner.executor.name}
+        actual: Manifest = {"precision": "+".join(dict.fromkeys([*used, precision])), "executor": runner.executor.name}
         if session.processes.is_main and (self._is_rounded or precision == "fp16"):
             noise, before = measured_noise(self._task, runner, examples, intervention), manifest.get("rounding_noise")
-            really["rounding_noise"] = {name: max(own, (before or {}).get(name, 0)) for name, own in noise.items()}
+            actual["rounding_noise"] = {name: max(own, (before or {}).get(name, 0)) for name, own in noise.items()}
         if settings.mode == "screened" and "single" in settings.grid:
             runner = screening(runner, examples[0], intervention)
         if session.processes.is_main:
-            write_manifest(self._folder, manifest | really)
+            write_manifest(self._folder, manifest | actual)
         threads = f", {torch.get_num_threads()} thread(s) each" if self._device.type == "cpu" else ""
         say(
             session.console,
             f"{session.processes.count} process(es) on {self._device.type}{threads}, in {precision}.",
         )
-        if "rounding_noise" in really:
-            say(session.console, noise_in_words(manifest | really))
+        if "rounding_noise" in actual:
+            say(session.console, noise_in_words(manifest | actual))
         return runner
 
     def _work(self, session: Session, plan: Plan, jobs: Sequence[Job], runner: Runner) -> None:

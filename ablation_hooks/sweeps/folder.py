@@ -91,14 +91,19 @@ def model_of_folder(out: str | None) -> str:
 
 def weights_of_folder(out: str | None) -> str:
     """For `--weights auto`: those that the run has results in, whatever would fit this machine."""
-    has_results = out and Path(out, FILE_NAME).is_file() and any(Path(out).glob("units/*/*.parquet"))
-    stored = read_manifest(Path(str(out)))["weights"] if has_results else None
+    if not out or not Path(out, FILE_NAME).is_file() or not _has_results(Path(out)):
+        return "auto"
+    stored = read_manifest(Path(out))["weights"]
     return stored if stored in DTYPES else "auto"
+
+
+def _has_results(folder: Path) -> bool:
+    return any(folder.glob("units/*/*.parquet"))
 
 
 def opened(folder: Path, wanted: Manifest, hook: Hook) -> tuple[Manifest, bool]:
     """The manifest to go on with, and whether the folder already holds results. Claim the folder first."""
-    has_results = any(folder.glob("units/*/*.parquet"))
+    has_results = _has_results(folder)
     is_run = (folder / FILE_NAME).exists()
     stored = _migrated(read_manifest(folder), hook) if is_run else wanted
     manifest = extended(folder, stored, wanted) if has_results else wanted

@@ -1,4 +1,4 @@
-"""`Task`: what goes into the model, and what is measured. The engine owns how it is computed."""
+"""`BaseTask`: what goes into the model, and what is measured. The engine owns how it is computed."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -18,6 +18,7 @@ from ablation_hooks.data.keeping import check_names, kept
 from ablation_hooks.data.language_files import chosen_languages
 from ablation_hooks.data.languages import groups_of
 from ablation_hooks.data.text import column_key, read_lines
+from ablation_hooks.data.tokens import unknown_token_id
 from ablation_hooks.digests import code_digest, digest
 from ablation_hooks.engine.examples import Batch, Example
 from ablation_hooks.engine.executor import Scores
@@ -197,9 +198,10 @@ class Task(BaseTask):
         """Tries the score on one example and on two copies of it, before anything is stored."""
         language = next(iter(self.samples))
         example = self.encoded(language, [int(self.samples[language].order(self.settings.seed)[0])])
+        readout = Readout(self.model)
         for count in (1, 2):
             batch = Batch.of(example * count, self.model)
-            scores = self.scores(Readout(self.model).outputs(batch), batch)
+            scores = self.scores(readout.outputs(batch), batch)
         taken = [*RESERVED, *map(column_key, self.settings.keep), *(f"delta_{name}" for name in scores)]
         for name, values in scores.items():
             if not isinstance(name, str) or not name[:1].isalpha() or name in taken:
@@ -218,7 +220,7 @@ class Task(BaseTask):
     @cached_property
     def _counts(self) -> dict[str, dict[str, int]]:
         """An example that fills `max_length` counts as truncated."""
-        counts, unknown_id = {}, self.tokenizer.unk_token_id
+        counts, unknown = {}, unknown_token_id(self.tokenizer)
         for code, sample in self.samples.items():
             counts[code] = own = Counter(examples=0, truncated=0, tokens=0, unknown=0, unlabelled=0)
             for item in sample.order(self.settings.seed)[: self.settings.limit].tolist():
@@ -226,10 +228,7 @@ class Task(BaseTask):
                 own.update(
                     examples=1, truncated=int(max(map(len, rows)) == self.max_length), tokens=sum(map(len, rows))
                 )
-                # GPT-2's unknown token is its end of text, and it has one for every byte.
-                own["unknown"] += sum(row.count(unknown_id) for row in rows) * (
-                    unknown_id != self.tokenizer.eos_token_id
-                )
+                own["unknown"] += sum(row.count(unknown) for row in rows)
         return {code: dict(own) for code, own in counts.items()}
 
 

@@ -15,6 +15,7 @@ from ablation_hooks.bundled import bundled_models
 from ablation_hooks.data.corpus import Corpus, Entry, cluster_names, kept_cells, with_clusters, without_empty
 from ablation_hooks.data.keeping import kept
 from ablation_hooks.data.languages import groups_of
+from ablation_hooks.data.tokens import unknown_token_id
 from ablation_hooks.digests import digest
 from ablation_hooks.engine.examples import Batch, Example, Tokenized
 from ablation_hooks.engine.settings import Settings
@@ -135,9 +136,7 @@ class WindowedTask(BaseTask):
 
     @cached_property
     def _counts(self) -> dict[str, dict[str, int]]:
-        counts, tokenizer = {}, self.tokenizer
-        # GPT-2's unknown token is its end of text, and it has one for every byte.
-        unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
+        counts, unknown = {}, unknown_token_id(self.tokenizer)
         for code, sample in self.samples.items():
             counts[code] = own = Counter(examples=0, truncated=0, windowed=0, tokens=0, unknown=0, unlabelled=0)
             for item in sample.order(self.settings.seed)[: self.settings.limit].tolist():
